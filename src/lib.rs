@@ -1,0 +1,1 @@
+//! Finalized handles, signal-safe shared heaps, epochs and arenas.

@@ -1,0 +1,89 @@
+//! Time-outs and child processes for the integration tests.
+
+#![allow(dead_code, reason = "each test binary uses a part")]
+
+use std::io::Read;
+use std::process::{Command, ExitStatus, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+use std::{env, panic, thread};
+
+use wait_timeout::ChildExt;
+
+/// How long a test may run before it counts as hung.
+pub const PATIENCE: Duration = Duration::from_secs(180);
+
+const CHILD: &str = "TENURE_TEST_CHILD";
+
+/// Runs `test` on a thread of its own, and fails if it hangs.
+pub fn within(test: impl FnOnce() + Send + 'static) {
+    let (running, finished) = mpsc::channel::<()>();
+    let worker = thread::spawn(move || {
+        let _running = running;
+        test();
+    });
+    let outcome = finished.recv_timeout(PATIENCE);
+    assert_ne!(outcome, Err(RecvTimeoutError::Timeout), "the test hung");
+    if let Err(payload) = worker.join() {
+        panic::resume_unwind(payload);
+    }
+}
+
+/// How a child process ended.
+#[derive(Debug)]
+pub struct Outcome {
+    pub status: ExitStatus,
+    pub stderr: String,
+}
+
+/// Runs `body` alone in a fresh process, by starting the calling test again.
+///
+/// Call it from the test's own thread, with one `body` to a test.
+pub fn child_outcome(body: impl FnOnce()) -> Outcome {
+    if env::var_os(CHILD).is_some() {
+        body();
+        std::process::exit(0);
+    }
+    let test = thread::current().name().expect("a test thread").to_owned();
+    let mut child = this_program()
+        .args(["--exact", &test, "--nocapture"])
+        .env(CHILD, "1")
+        .stdout(Stdio::null())
+        .stderr(Stdio::piped())
+        .spawn()
+        .expect("the test binary starts");
+    let mut pipe = child.stderr.take().expect("stderr is piped");
+    let reader = thread::spawn(move || {
+        let mut bytes = Vec::new();
+        pipe.read_to_end(&mut bytes).expect("stderr is readable");
+        String::from_utf8_lossy(&bytes).into_owned()
+    });
+    let ended = child.wait_timeout(PATIENCE).expect("the child is ours");
+    if ended.is_none() {
+        child.kill().expect("the child is ours");
+    }
+    let status = child.wait().expect("the child is ours");
+    let stderr = reader.join().expect("stderr was read");
+    assert!(ended.is_some(), "the child hung:\n{stderr}");
+    Outcome { status, stderr }
+}
+
+/// Runs `body` alone in a fresh process, and fails if it does.
+pub fn in_child(body: impl FnOnce()) {
+    let Outcome { status, stderr } = child_outcome(body);
+    assert!(status.success(), "the child ended with {status}:\n{stderr}");
+}
+
+/// A command for the running test binary. `TENURE_TEST_RUNNER` names an
+/// emulator or a checker to start it through.
+pub fn this_program() -> Command {
+    let program = env::current_exe().expect("the test binary has a path");
+    let runner = env::var("TENURE_TEST_RUNNER").unwrap_or_default();
+    let mut words = runner.split_whitespace();
+    let Some(first) = words.next() else {
+        return Command::new(program);
+    };
+    let mut command = Command::new(first);
+    command.args(words).arg(program);
+    command
+}
