@@ -1,9 +1,17 @@
-//! Sets `cfg(tenure_model)`, short for `cfg(all(loom, feature = "loom"))`.
+//! Names the two combinations of flags that the source tests in several places.
+
+use std::env;
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
-    let is_set = |name| std::env::var_os(name).is_some();
+    let is_set = |name| env::var_os(name).is_some();
+    let is = |name, value| env::var(name).is_ok_and(|actual| actual == value);
+    let has_initial_exec = is("CARGO_CFG_TARGET_OS", "linux")
+        && (is("CARGO_CFG_TARGET_ARCH", "x86_64") || is("CARGO_CFG_TARGET_ARCH", "aarch64"));
+
     if is_set("CARGO_CFG_LOOM") && is_set("CARGO_FEATURE_LOOM") {
         println!("cargo::rustc-cfg=tenure_model");
+    } else if is_set("CARGO_FEATURE_STATIC_TLS") && has_initial_exec {
+        println!("cargo::rustc-cfg=tenure_static_tls");
     }
 }

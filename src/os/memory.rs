@@ -1,0 +1,99 @@
+//! Mapping, unmapping and purging.
+
+use core::ops::Range;
+use core::ptr::{self, NonNull};
+
+use super::{keeping_errno, platform};
+
+/// The size of an OS page.
+pub(crate) fn page_size() -> usize {
+    // SAFETY: the call has no conditions, and for this name only reads a variable.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// Maps zeroed memory, at `hint` if the system finds room there.
+fn map_near(hint: usize, bytes: usize) -> Option<NonNull<u8>> {
+    let access = libc::PROT_READ | libc::PROT_WRITE;
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANON;
+    let hint = ptr::without_provenance_mut(hint);
+    // SAFETY: without `MAP_FIXED`, a new mapping replaces nothing.
+    let start = keeping_errno(|| unsafe { libc::mmap(hint, bytes, access, flags, -1, 0) });
+    NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED)
+}
+
+/// Maps zeroed memory for tables, of which only the parts in use become resident.
+pub(crate) fn map_sparse(bytes: usize) -> Option<NonNull<u8>> {
+    let start = map_near(0, bytes)?;
+    advise_huge_pages(start, bytes, false);
+    Some(start)
+}
+
+/// Maps zeroed memory at a multiple of `align`. `bytes` is a multiple of the page size.
+pub(crate) fn map_aligned(hint: usize, bytes: usize, align: usize) -> Option<NonNull<u8>> {
+    let slack = align.saturating_sub(page_size());
+    let mapping = map_near(hint, bytes.checked_add(slack)?)?;
+    // Mappings grow downward, so keeping the top lets this one merge with the last.
+    let front = ((mapping.addr().get() + slack) & !(align - 1)) - mapping.addr().get();
+    // SAFETY: both ends are whole pages of the mapping just made.
+    unsafe {
+        unmap(mapping, front);
+        unmap(mapping.add(front + bytes), slack - front);
+        Some(mapping.add(front))
+    }
+}
+
+/// Maps zeroed memory inside `window`, trying each multiple of `step` from the top.
+pub(crate) fn map_within(window: Range<usize>, bytes: usize, step: usize) -> Option<NonNull<u8>> {
+    let mut hint = window.end.checked_sub(bytes)? / step * step;
+    while hint >= window.start {
+        let start = map_near(hint, bytes)?;
+        if start.addr().get() == hint {
+            return Some(start);
+        }
+        // SAFETY: this is the mapping just made.
+        unsafe { unmap(start, bytes) };
+        hint = hint.checked_sub(step)?;
+    }
+    None
+}
+
+/// Removes a mapping.
+///
+/// # Safety
+///
+/// The range is whole pages that this module mapped, and nothing uses them again.
+pub(crate) unsafe fn unmap(start: NonNull<u8>, bytes: usize) {
+    if bytes > 0 {
+        // SAFETY: the caller gives the range up.
+        keeping_errno(|| unsafe { libc::munmap(start.as_ptr().cast(), bytes) });
+    }
+}
+
+/// Returns pages to the system. On success they read as zero.
+///
+/// # Safety
+///
+/// The range is whole pages that this module mapped, whose contents nobody needs.
+#[must_use]
+pub(crate) unsafe fn purge(start: NonNull<u8>, bytes: usize) -> bool {
+    // SAFETY: the caller's conditions are the same.
+    keeping_errno(|| unsafe { platform::purge(start.as_ptr().cast(), bytes) })
+}
+
+/// Asks for, or declines, transparent huge pages. The system may ignore it.
+pub(crate) fn advise_huge_pages(start: NonNull<u8>, bytes: usize, wanted: bool) {
+    keeping_errno(|| platform::advise_huge_pages(start.as_ptr().cast(), bytes, wanted));
+}
+
+/// Makes a range resident by writing a zero to each of its pages.
+///
+/// # Safety
+///
+/// The range is writable, and nobody needs its contents.
+pub(crate) unsafe fn prefault(start: NonNull<u8>, bytes: usize) {
+    const SMALLEST_PAGE: usize = 4096;
+    for offset in (0..bytes).step_by(SMALLEST_PAGE) {
+        // SAFETY: the offset is inside the caller's range.
+        unsafe { start.add(offset).write_volatile(0) };
+    }
+}

@@ -1,0 +1,50 @@
+//! Fallbacks for the calls that only Linux has.
+
+use core::ffi::{c_int, c_void};
+
+pub(super) const COARSE_CLOCK: libc::clockid_t = libc::CLOCK_MONOTONIC;
+
+/// macOS keeps the value of every key in the thread itself.
+pub(super) const KEYS_WITHOUT_ALLOCATION: libc::pthread_key_t = libc::pthread_key_t::MAX;
+
+pub(super) fn errno_location() -> *mut c_int {
+    // SAFETY: the call has no conditions.
+    unsafe { libc::__error() }
+}
+
+/// A word that differs from run to run, and that a program cannot guess.
+pub(crate) fn secret() -> usize {
+    let mut word = (secret as *const ()).addr();
+    // SAFETY: `word` is writable for its size.
+    super::keeping_errno(|| unsafe {
+        libc::getentropy((&raw mut word).cast(), size_of::<usize>())
+    });
+    word
+}
+
+/// Gives whole OS pages back, leaving them mapped and zero.
+///
+/// # Safety
+///
+/// The range is a private anonymous mapping whose contents nobody needs.
+pub(super) unsafe fn purge(start: *mut c_void, bytes: usize) -> bool {
+    let access = libc::PROT_READ | libc::PROT_WRITE;
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANON | libc::MAP_FIXED;
+    // SAFETY: the new mapping replaces only the range that the caller gives up.
+    unsafe { libc::mmap(start, bytes, access, flags, -1, 0) == start }
+}
+
+pub(super) fn advise_huge_pages(_start: *mut c_void, _bytes: usize, _wanted: bool) {}
+
+pub(super) fn register_barrier() -> bool {
+    false
+}
+
+pub(super) fn barrier() -> bool {
+    false
+}
+
+/// Null, for no address is known: opening the main program again is harmless.
+pub(super) fn main_program() -> *const c_void {
+    core::ptr::null()
+}
