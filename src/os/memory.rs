@@ -29,9 +29,9 @@ pub(crate) fn map_sparse(bytes: usize) -> Option<NonNull<u8>> {
 }
 
 /// Maps zeroed memory at a multiple of `align`. `bytes` is a multiple of the page size.
-pub(crate) fn map_aligned(hint: usize, bytes: usize, align: usize) -> Option<NonNull<u8>> {
+pub(crate) fn map_aligned(bytes: usize, align: usize) -> Option<NonNull<u8>> {
     let slack = align.saturating_sub(page_size());
-    let mapping = map_near(hint, bytes.checked_add(slack)?)?;
+    let mapping = map_near(0, bytes.checked_add(slack)?)?;
     // Mappings grow downward, so keeping the top lets this one merge with the last.
     let front = ((mapping.addr().get() + slack) & !(align - 1)) - mapping.addr().get();
     // SAFETY: both ends are whole pages of the mapping just made.

@@ -39,7 +39,7 @@ fn keeping_errno<R>(call: impl FnOnce() -> R) -> R {
 ///
 /// Control characters become spaces, so that a user's text cannot break the line.
 #[cold]
-pub(crate) fn abort_with(parts: &[&[u8]]) -> ! {
+pub fn abort_with(parts: &[&[u8]]) -> ! {
     let mut line = [b'\n'; 400];
     let text = b"tenure: ".iter().chain(parts.iter().copied().flatten());
     let mut length = 1;

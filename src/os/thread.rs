@@ -28,8 +28,8 @@ impl ThreadId {
         static ASSIGNED: AtomicUsize = AtomicUsize::new(0);
         let id = NonZeroUsize::MIN.saturating_add(ASSIGNED.fetch_add(1, Relaxed));
         // A handler that interrupts this call may take an identity first, and that one stands.
-        NonZeroUsize::new(identity::set_if_null(ptr::without_provenance(id.get())).addr())
-            .map_or(Self(id), Self)
+        identity::replace(ptr::null(), ptr::without_provenance(id.get()));
+        Self(NonZeroUsize::new(identity::get().addr()).unwrap_or(id))
     }
 
     pub(crate) fn get(self) -> usize {

@@ -31,11 +31,11 @@ macro_rules! thread_word {
                 compiler_fence(SeqCst);
             }
 
-            /// Stores `value` unless the word is set, and returns what it held.
-            pub(crate) fn set_if_null(value: *const $type) -> *const $type {
-                let (null, value) = (core::ptr::null_mut(), value.cast_mut());
-                with(|word| word.compare_exchange(null, value, Relaxed, Relaxed))
-                    .unwrap_or_else(|held| held)
+            /// Stores `new` unless a handler has changed the word from `old`.
+            pub(crate) fn replace(old: *const $type, new: *const $type) -> bool {
+                let (old, new) = (old.cast_mut(), new.cast_mut());
+                // ORDERING: SeqCst keeps the exchange in place for this thread's handlers.
+                with(|word| word.compare_exchange(old, new, SeqCst, Relaxed)).is_ok()
             }
         }
     };

@@ -4,9 +4,11 @@
 //! |---|---|
 //! | `sync::*` | loom's |
 //! | `sync::heap::*` | real, so the allocator adds no branches; loom's under `--cfg tenure_loom_heap` |
-//! | `sync::plain::*` | real: statistics and address-space tables |
+//! | `sync::plain::*`, `sync::relaxed::*` | real: statistics and address-space tables |
 
 #![allow(unused_imports, unused_macros, reason = "each build uses a part")]
+
+pub(crate) mod relaxed;
 
 #[cfg(not(tenure_model))]
 pub(crate) use core::{
@@ -31,6 +33,18 @@ pub(crate) mod plain {
 #[cfg(not(all(tenure_model, tenure_loom_heap)))]
 pub(crate) mod heap {
     pub(crate) use core::sync::atomic::{AtomicPtr, AtomicU8, AtomicU64, AtomicUsize, fence};
+
+    /// Stands for data that one thread at a time may use. A model checks that claim.
+    pub(crate) struct Exclusive;
+
+    impl Exclusive {
+        pub(crate) const fn new() -> Self {
+            Self
+        }
+
+        #[inline(always)]
+        pub(crate) fn touch(&self) {}
+    }
 }
 #[cfg(all(tenure_model, tenure_loom_heap))]
 pub(crate) mod heap;
@@ -43,13 +57,30 @@ macro_rules! global {
         $vis static $name: $type = $value;
         #[cfg(tenure_model)]
         $(#[$attribute])*
-        $vis static $name: loom::lazy_static::Lazy<$type> = loom::lazy_static::Lazy {
-            init: || $value,
-            _p: core::marker::PhantomData,
+        $vis static $name: $crate::sync::Fresh<$type> = {
+            // loom knows it by its address, so it must be a static of its own.
+            static LAZY: loom::lazy_static::Lazy<$type> = loom::lazy_static::Lazy {
+                init: || $value,
+                _p: core::marker::PhantomData,
+            };
+            $crate::sync::Fresh(&LAZY)
         };
     )+};
 }
 pub(crate) use global;
+
+/// What [`global`] declares in a model.
+#[cfg(tenure_model)]
+pub(crate) struct Fresh<T: 'static>(pub(crate) &'static loom::lazy_static::Lazy<T>);
+
+#[cfg(tenure_model)]
+impl<T> core::ops::Deref for Fresh<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.0.get()
+    }
+}
 
 /// Declares a `const` thread-local that follows loom's threads in a model.
 macro_rules! local {

@@ -1,0 +1,120 @@
+//! The two words that a free block holds: a link, and a mark that vouches for it.
+//!
+//! With a key, the link is encoded and the mark is a keyed function of the link
+//! and the block's address. So a block is free exactly when its mark is right:
+//! a right mark exposes a double free, and a wrong one a write after free.
+
+use core::mem::MaybeUninit;
+use core::ptr::NonNull;
+use core::sync::atomic::Ordering::Relaxed;
+
+use crate::os;
+use crate::sync::plain::AtomicUsize;
+
+/// The secret of a heap's checks. Zero turns them off.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Key(pub(super) usize);
+
+impl Key {
+    pub(super) const OFF: Self = Self(0);
+
+    pub(super) fn secret() -> Self {
+        static SECRET: AtomicUsize = AtomicUsize::new(0);
+        // The high bit keeps an encoded link from ever being a valid address.
+        let first = |known| (known == 0).then(|| os::secret() | 1 << 62);
+        let _ = SECRET.fetch_update(Relaxed, Relaxed, first);
+        Self(SECRET.load(Relaxed))
+    }
+
+    #[inline(always)]
+    pub(super) fn is_on(self) -> bool {
+        self != Self::OFF
+    }
+}
+
+/// A block that its holder alone may touch, with room for two aligned words.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(transparent)]
+pub(super) struct Block(NonNull<u8>);
+
+impl Block {
+    /// # Safety
+    ///
+    /// `start` is the start of a block, which is the caller's for as long as it uses the result.
+    #[inline(always)]
+    pub(super) unsafe fn new(start: NonNull<u8>) -> Self {
+        Self(start)
+    }
+
+    #[inline(always)]
+    pub(super) fn start(self) -> NonNull<u8> {
+        self.0
+    }
+
+    #[inline(always)]
+    pub(super) fn addr(self) -> usize {
+        self.0.addr().get()
+    }
+
+    /// Makes this a free block that is followed by `next`, which may be null.
+    #[inline(always)]
+    pub(super) fn link(self, next: *mut u8, key: Key) {
+        let link = next.map_addr(|next| next ^ key.0);
+        // SAFETY: the block is ours and has room for both words.
+        unsafe {
+            self.0.cast().write(link);
+            if key.is_on() {
+                self.0.cast().add(1).write(self.mark(link.addr(), key));
+            }
+        }
+    }
+
+    /// The block after this free one, or `None` if something has written to it.
+    #[inline(always)]
+    pub(super) fn next(self, key: Key) -> Option<*mut u8> {
+        // SAFETY: the block is ours and has room for both words.
+        let (link, mark) = unsafe {
+            (
+                self.0.cast::<*mut u8>().read(),
+                self.0.cast::<usize>().add(1),
+            )
+        };
+        if !key.is_on() {
+            return Some(link);
+        }
+        // SAFETY: as above. With a key, `link` wrote the mark.
+        let is_intact = unsafe { mark.read() } == self.mark(link.addr(), key);
+        is_intact.then(|| link.map_addr(|link| link ^ key.0))
+    }
+
+    /// Makes this a block that is not free.
+    #[inline(always)]
+    pub(super) fn unmark(self) {
+        // SAFETY: the block is ours and has room for both words.
+        unsafe { self.0.cast::<usize>().add(1).write(0) };
+    }
+
+    /// Whether the block is already free. `key` is on.
+    #[inline(always)]
+    pub(super) fn is_marked(self, key: Key) -> bool {
+        // SAFETY: the block is ours and has room for both words.
+        let [link, mark] = unsafe { self.0.cast::<[MaybeUninit<usize>; 2]>().read() };
+        freeze(mark) == self.mark(freeze(link), key)
+    }
+
+    #[inline(always)]
+    fn mark(self, link: usize, key: Key) -> usize {
+        (link ^ self.addr()).wrapping_add(key.0)
+    }
+}
+
+/// Whatever bits a word holds. A user may leave padding in a block, which Rust may not read.
+#[inline(always)]
+fn freeze(word: MaybeUninit<usize>) -> usize {
+    let frozen;
+    // SAFETY: the assembly is empty, and a register always holds some value.
+    unsafe {
+        core::arch::asm!("/* {0} */", inlateout(reg) word => frozen, options(pure, nomem, nostack, preserves_flags));
+    }
+    frozen
+}

@@ -1,0 +1,157 @@
+//! The calls that name no heap: they use the default one, or find a block's own.
+
+use core::alloc::Layout;
+use core::ptr::{self, NonNull};
+
+use super::alloc::{Order, Purpose};
+use super::error::AllocError;
+use super::resize;
+use super::stack::default_core;
+use super::thread::Thread;
+use crate::os::scope::Scope;
+use crate::os::thread::ThreadId;
+use crate::ptr::Ptr;
+
+/// Allocates an uninitialized block from the calling thread's default heap.
+///
+/// That is the innermost [entered](crate::Heap::enter) heap or
+/// [evaluating](crate::Arena::eval) arena, or else the standard heap.
+///
+/// ```
+/// let block = tenure::alloc(std::alloc::Layout::new::<u64>())?.cast::<u64>();
+/// // SAFETY: `block` is live and fits a `u64`, and is not used after `free`.
+/// unsafe {
+///     block.write(7);
+///     tenure::free(block);
+/// }
+/// # Ok::<(), tenure::AllocError>(())
+/// ```
+///
+/// # Errors
+///
+/// [`AllocError::cause`] says why. The heap stays usable.
+///
+/// # Signal safety
+///
+/// Any handler may call this. It never blocks, and it preserves `errno`.
+#[inline(always)]
+pub fn alloc(layout: Layout) -> Result<Ptr<u8>, AllocError> {
+    // SAFETY: the default heap always has a handle.
+    unsafe { default_core().alloc(layout) }.map(Ptr::from)
+}
+
+/// Frees a block of any heap, from any thread, without dropping what it holds. Null is ignored.
+///
+/// # Safety
+///
+/// `block` is null or the start of a live block, and is not used again.
+///
+/// # Signal safety
+///
+/// Any handler may call this. It never blocks, and it preserves `errno`.
+#[inline(always)]
+pub unsafe fn free<T>(block: Ptr<T>) {
+    // SAFETY: the caller's conditions are the same.
+    unsafe { super::free::free::<false>(block.as_raw().cast()) }
+}
+
+/// How many bytes of a block may be used: at least what was asked for. Null has none.
+///
+/// # Safety
+///
+/// `block` is null or the start of a live block.
+///
+/// # Signal safety
+///
+/// Any handler may call this.
+#[inline]
+pub unsafe fn usable_size<T>(block: Ptr<T>) -> usize {
+    // SAFETY: the caller vouches for the block.
+    NonNull::new(block.as_raw()).map_or(0, |start| unsafe { resize::usable_size(start.cast()) })
+}
+
+/// Resizes a block within its own heap, keeping the bytes that both sizes have. Null allocates.
+///
+/// If the block has to move and the caller may not allocate in its heap
+/// (another thread's, or an arena outside its `eval`), it moves to the standard heap.
+///
+/// # Errors
+///
+/// As for [`alloc`], and the block is then as it was. Shrinking at the same alignment never fails.
+///
+/// # Safety
+///
+/// `block` is null or the start of a live block, which after a success is not used again.
+///
+/// # Signal safety
+///
+/// Any handler may call this. It never blocks, and it preserves `errno`.
+pub unsafe fn realloc(block: Ptr<u8>, layout: Layout) -> Result<Ptr<u8>, AllocError> {
+    let Some(start) = NonNull::new(block.as_raw()) else {
+        return alloc(layout);
+    };
+    // SAFETY: the caller vouches for the block.
+    unsafe { resize::resize(start, usize::MAX, layout, None, Purpose::Plain) }.map(Ptr::from)
+}
+
+/// Allocates from the default heap for C. Null means failure.
+#[inline(always)]
+pub fn malloc(layout: Layout) -> *mut u8 {
+    from_default(layout, Order::new(Purpose::Plain))
+}
+
+/// Like [`malloc`], but the block reads as zero.
+#[inline(always)]
+pub fn malloc_zeroed(layout: Layout) -> *mut u8 {
+    from_default(layout, Order::new(Purpose::Plain).zeroed())
+}
+
+/// Allocates from the default heap for Rust's global allocator. Null means failure.
+#[inline(always)]
+pub(crate) fn global_alloc(layout: Layout, is_zeroed: bool) -> *mut u8 {
+    from_default(
+        layout,
+        Order {
+            is_zeroed,
+            ..Order::new(Purpose::Global)
+        },
+    )
+}
+
+#[inline(always)]
+fn from_default(layout: Layout, order: Order) -> *mut u8 {
+    // SAFETY: the default heap always has a handle.
+    or_null(unsafe { default_core().fill(layout, order) })
+}
+
+/// Resizes a block for a global allocator, keeping at most `kept` bytes.
+///
+/// # Safety
+///
+/// `block` is a live block, which after a success is not used again.
+#[inline]
+pub(crate) unsafe fn global_realloc(block: *mut u8, kept: usize, layout: Layout) -> *mut u8 {
+    // SAFETY: the caller vouches for the block.
+    or_null(unsafe {
+        resize::resize(
+            NonNull::new_unchecked(block),
+            kept,
+            layout,
+            None,
+            Purpose::Global,
+        )
+    })
+}
+
+#[inline(always)]
+fn or_null(outcome: Result<NonNull<u8>, AllocError>) -> *mut u8 {
+    outcome.map_or(ptr::null_mut(), NonNull::as_ptr)
+}
+
+/// Touches the calling thread's locals, and gives it its record.
+pub(crate) fn prepare_thread() {
+    core::hint::black_box((default_core(), Scope::current(), ThreadId::current()));
+    if !super::watch::IS_ON {
+        Thread::register();
+    }
+}

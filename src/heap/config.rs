@@ -1,0 +1,183 @@
+//! A heap's attributes, which never change once it is built.
+
+use core::fmt;
+use core::ops::Range;
+
+use super::record::HeapCore;
+use crate::space::Zone;
+
+/// How hard a heap looks for misuse. A fault that it finds aborts the process with one line.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Checks {
+    /// None.
+    Off,
+    /// Finds a double free, a pointer that is no block's start, and a write to
+    /// the first 16 bytes of a freed block.
+    #[default]
+    Standard,
+    /// Also finds overruns, underruns and other writes to freed blocks. Each
+    /// block takes at least 64 more bytes, and every call is several times slower.
+    Full,
+}
+
+/// How a heap grows once its initial memory is in use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Growth {
+    /// It never does.
+    Fixed,
+    /// By at least this many bytes at a time, rounded up to slices of 16 KiB.
+    By(usize),
+}
+
+/// When a freed block may be used again.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Reclaim {
+    /// At once.
+    #[default]
+    Immediate,
+    /// After every thread that was [pinned](crate::epoch::pin) at the time has let go.
+    Epoch,
+}
+
+/// Where in the address space a heap's blocks lie.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Location {
+    /// Wherever the system puts them.
+    #[default]
+    Anywhere,
+    /// Below 16 MiB: a 24-bit address.
+    Below16M,
+    /// Below 2 GiB, a 31-bit address, and above 16 MiB while there is room.
+    Below2G,
+    /// At or above 2 GiB.
+    Above2G,
+}
+
+impl Location {
+    /// The zones to try, in order.
+    pub(super) fn zones(self) -> &'static [Zone] {
+        match self {
+            Self::Anywhere => &[Zone::Anywhere],
+            Self::Below16M => &[Zone::Below16M],
+            Self::Below2G => &[Zone::From16MTo2G, Zone::Below16M],
+            Self::Above2G => &[Zone::Above2G],
+        }
+    }
+
+    pub(super) fn addresses(self) -> Range<usize> {
+        match self {
+            Self::Anywhere => 0..usize::MAX,
+            Self::Below16M => 0..16 << 20,
+            Self::Below2G => 0..2 << 30,
+            Self::Above2G => 2 << 30..usize::MAX,
+        }
+    }
+}
+
+/// A heap's name, kept inline so that a fault's report allocates nothing. Empty if it has none.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Name {
+    bytes: [u8; Self::MAX],
+    length: u8,
+}
+
+impl Name {
+    const MAX: usize = 128;
+    pub(super) const NONE: Self = Self {
+        bytes: [0; Self::MAX],
+        length: 0,
+    };
+
+    /// `None` if the text is too long.
+    pub(crate) const fn new(text: &str) -> Option<Self> {
+        if text.len() > Self::MAX {
+            return None;
+        }
+        let mut name = Self::NONE;
+        while (name.length as usize) < text.len() {
+            name.bytes[name.length as usize] = text.as_bytes()[name.length as usize];
+            name.length += 1;
+        }
+        Some(name)
+    }
+
+    pub(crate) fn as_str(&self) -> &str {
+        let bytes = self.bytes.get(..self.length.into()).unwrap_or_default();
+        core::str::from_utf8(bytes).unwrap_or_default()
+    }
+}
+
+impl fmt::Debug for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.as_str().fmt(f)
+    }
+}
+
+/// Zeroed memory is a valid `MaybeUninit` of this, which is how a record stores it.
+#[derive(Clone, Copy)]
+pub(crate) struct Config {
+    pub(crate) name: Name,
+    pub(super) checks: Checks,
+    pub(super) reclaim: Reclaim,
+    pub(super) location: Location,
+    pub(super) growth: Growth,
+    pub(super) soft_limit: Option<usize>,
+    pub(super) subpool: u8,
+    pub(super) is_shared: bool,
+    pub(super) is_zeroed: bool,
+    pub(super) is_tracked: bool,
+    pub(super) is_arena: bool,
+    pub(super) in_usage: bool,
+    pub(super) retains: bool,
+    pub(super) for_signals: bool,
+    pub(super) prefaults: bool,
+    /// The heap that this one is within. It holds a handle to that heap.
+    pub(super) parent: Option<&'static HeapCore>,
+}
+
+impl Config {
+    pub(super) const SHARED_SUBPOOL: u8 = 131;
+    pub(super) const UNSHARED_SUBPOOL: u8 = 13;
+
+    pub(super) const DEFAULT: Self = Self {
+        name: Name::NONE,
+        checks: Checks::Standard,
+        reclaim: Reclaim::Immediate,
+        location: Location::Anywhere,
+        growth: Growth::By(1),
+        soft_limit: None,
+        subpool: Self::SHARED_SUBPOOL,
+        is_shared: true,
+        is_zeroed: false,
+        is_tracked: false,
+        is_arena: false,
+        in_usage: true,
+        retains: false,
+        for_signals: false,
+        prefaults: false,
+        parent: None,
+    };
+
+    /// Whether a block holds the user's bytes and nothing else, and is free as soon as it is freed.
+    pub(super) fn has_plain_blocks(&self) -> bool {
+        self.checks != Checks::Full && self.reclaim == Reclaim::Immediate
+    }
+
+    /// Whether the heap promises to make no system call. Its lanes are never
+    /// bound, for binding and taking them back both need one.
+    pub(super) fn is_sealed(&self) -> bool {
+        self.for_signals && self.growth == Growth::Fixed
+    }
+
+    /// The bytes at the end of each block that hold its link on the retired list.
+    pub(super) fn tail_bytes(&self) -> usize {
+        match self.reclaim {
+            Reclaim::Immediate => 0,
+            Reclaim::Epoch => size_of::<usize>(),
+        }
+    }
+}

@@ -1,0 +1,288 @@
+//! Freeing: the inlined fast path, and the general path behind it.
+
+use core::ptr::NonNull;
+
+use super::block::Block;
+use super::config::{Checks, Reclaim};
+use super::fault::Fault;
+use super::guard::Guarded;
+use super::hold::Hold;
+use super::lane::Lane;
+use super::page::{Kind, Page};
+use super::record::HeapCore;
+use super::thread::{Thread, can_take_lanes};
+use super::{retired, watch};
+use crate::space::map;
+
+/// When the pages posted to a lane pass this many bytes, its thread is taken to be asleep.
+const BACKLOG_BYTES: usize = 16 << 20;
+
+/// # Safety
+///
+/// `start` is a live block that is not an object, and is not used again.
+#[inline(always)]
+pub(crate) unsafe fn free_block(start: NonNull<u8>) {
+    // SAFETY: the caller's conditions are the same.
+    unsafe { free::<false>(start.as_ptr()) }
+}
+
+/// # Safety
+///
+/// `start` is a live block from `alloc_object`, and is not used again.
+#[inline(always)]
+pub(crate) unsafe fn free_object(start: NonNull<u8>) {
+    // SAFETY: the caller's conditions are the same.
+    unsafe { free::<true>(start.as_ptr()) }
+}
+
+/// # Safety
+///
+/// `start` is null, or a live block that is not used again.
+#[inline(always)]
+pub(super) unsafe fn free<const IS_OBJECT: bool>(start: *mut u8) {
+    // SAFETY: no page holds address zero, so past the entry `start` is the caller's block.
+    // An entry with a bin belongs to a small page of that bin's lane.
+    unsafe {
+        let Some(entry) = map::entry(start.addr()) else {
+            return free_slowly(start, IS_OBJECT);
+        };
+        let bin = entry.bin.get();
+        let Some(thread) = Thread::at_rest().filter(|_| !bin.is_null()) else {
+            return free_slowly(start, IS_OBJECT);
+        };
+        let (lane, bin) = Lane::with_bin(bin);
+        if !thread.enter(lane) {
+            thread.leave();
+            return free_slowly(start, IS_OBJECT);
+        }
+        let (block, key) = (Block::new(NonNull::new_unchecked(start)), lane.key());
+        if key.is_on()
+            && (!Page::of(entry)
+                .unwrap_unchecked()
+                .is_block_start(block.addr())
+                || block.is_marked(key))
+        {
+            report(start);
+        }
+        if IS_OBJECT {
+            lane.objects.sub(1);
+        }
+        if !lane.try_push(bin, block, key) {
+            return overflow(thread, lane, entry, block);
+        }
+        thread.leave_and_yield(lane);
+    }
+}
+
+/// Finishes a fast free whose bin is full.
+#[inline(never)]
+unsafe fn overflow(thread: &Thread, lane: &'static Lane, entry: &map::Entry, block: Block) {
+    // SAFETY: the thread is in the lane, and the entry is that of the block's small page.
+    unsafe { lane.put_in_small_page(Page::of(entry).unwrap_unchecked(), block) };
+    thread.leave_and_yield(lane);
+}
+
+#[cold]
+#[inline(never)]
+unsafe fn report(start: *mut u8) -> ! {
+    // SAFETY: looking a block up again only reads it.
+    let page = unsafe { Found::at(start) }.page;
+    Fault::DoubleFree.abort(Some(page.heap()), start.addr())
+}
+
+#[inline(never)]
+unsafe fn free_slowly(start: *mut u8, is_object: bool) {
+    if start.is_null() {
+        return;
+    }
+    // SAFETY: the caller gives up a live block.
+    unsafe {
+        watch::freeing(NonNull::new_unchecked(start));
+        let found = Found::at(start);
+        if !found.page.has_plain_blocks.get()
+            && found.page.heap().config().reclaim == Reclaim::Epoch
+        {
+            return retired::retire_in_place(found, is_object);
+        }
+        found.free_now(is_object);
+    }
+}
+
+/// A live block that has passed its heap's checks.
+#[derive(Clone, Copy)]
+pub(super) struct Found {
+    pub(super) page: &'static Page,
+    pub(super) block: Block,
+    guarded: Option<Guarded>,
+}
+
+impl Found {
+    /// Finds the block that a user knows as `start`, or aborts.
+    ///
+    /// # Safety
+    ///
+    /// `start` is a live block, as far as the heap's checks cannot tell.
+    #[inline(always)]
+    pub(super) unsafe fn at(start: *mut u8) -> Self {
+        let address = start.addr();
+        // SAFETY: a block's start is not null, and the caller vouches for the rest.
+        let block = || unsafe { Block::new(NonNull::new_unchecked(start)) };
+        let is_simple = |page: &&Page| {
+            page.kind() == Kind::Small
+                && page.has_plain_blocks.get()
+                && page.is_block_start(address)
+        };
+        let found = match Page::at(address).filter(is_simple) {
+            Some(page) => Self {
+                page,
+                block: block(),
+                guarded: None,
+            },
+            // SAFETY: the caller's condition is the same.
+            None => return unsafe { Self::at_any(start) },
+        };
+        found.refuse_if_free(address);
+        found
+    }
+
+    #[inline(never)]
+    unsafe fn at_any(start: *mut u8) -> Self {
+        let address = start.addr();
+        let Some(page) = Page::holding(address) else {
+            match Page::at(address) {
+                Some(former) => Fault::DoubleFree.abort(former.pin_heap(), address),
+                None => Fault::ForeignPointer.abort(None, address),
+            }
+        };
+        let refuse = |fault: Fault| -> ! { fault.abort(Some(page.heap()), address) };
+        let around = page
+            .block_around(address)
+            .unwrap_or_else(|| refuse(Fault::NotABlock));
+        // SAFETY: the caller vouches for the block.
+        let mut found = Self {
+            page,
+            block: unsafe { Block::new(around) },
+            guarded: None,
+        };
+        if page.heap().config().checks == Checks::Full {
+            // SAFETY: every carved block of such a heap is dressed.
+            found.guarded = Some(
+                unsafe { Guarded::check(found.block, page.room()) }
+                    .unwrap_or_else(|fault| refuse(fault)),
+            );
+        }
+        if found.user_start().addr().get() != address {
+            refuse(Fault::NotABlock);
+        }
+        found.refuse_if_free(address);
+        found
+    }
+
+    /// Finds the block around an address that the library itself kept.
+    ///
+    /// # Safety
+    ///
+    /// `inside` is in a block that is retired, and is now the caller's.
+    pub(super) unsafe fn around(inside: NonNull<u8>) -> Self {
+        let address = inside.addr().get();
+        // SAFETY: a retired block keeps its page open.
+        let page = unsafe { Page::at(address).unwrap_unchecked() };
+        // SAFETY: the block is carved, and is the caller's.
+        let block = unsafe { Block::new(page.block_around(address).unwrap_unchecked()) };
+        let guarded = (page.heap().config().checks == Checks::Full).then(|| {
+            // SAFETY: every carved block of such a heap is dressed.
+            unsafe { Guarded::check(block, page.room()) }
+                .unwrap_or_else(|fault| fault.abort(Some(page.heap()), block.addr()))
+        });
+        Self {
+            page,
+            block,
+            guarded,
+        }
+    }
+
+    #[inline(always)]
+    fn refuse_if_free(&self, address: usize) {
+        let key = self.page.lane().key();
+        let is_free = match self.page.kind() {
+            Kind::Large => self.page.remote.peek().blocks() > 0,
+            _ => key.is_on() && self.block.is_marked(key),
+        };
+        if is_free {
+            Fault::DoubleFree.abort(Some(self.page.heap()), address);
+        }
+    }
+
+    pub(super) fn user_start(&self) -> NonNull<u8> {
+        self.guarded.map_or(self.block.start(), Guarded::user_start)
+    }
+
+    #[inline]
+    pub(super) fn usable_size(&self) -> usize {
+        self.guarded.map_or_else(|| self.page.room(), Guarded::size)
+    }
+
+    /// Makes the block free for reuse.
+    ///
+    /// # Safety
+    ///
+    /// The block is not used again.
+    #[inline(always)]
+    pub(super) unsafe fn free_now(self, is_object: bool) {
+        let Self {
+            page,
+            block,
+            guarded,
+        } = self;
+        let lane = page.lane();
+        watch::freed(self.user_start(), self.usable_size());
+        if let Some(guarded) = guarded {
+            guarded.poison();
+        }
+        let Some(hold) = Hold::of(lane) else {
+            if page
+                .remote
+                .push(page.first.get(), block, lane.key(), is_object)
+            {
+                post(lane, page);
+            }
+            return;
+        };
+        lane.objects.sub(is_object.into());
+        // A guarded block stays cached for a while, so that a write to it can still be found.
+        let caches = page.kind() == Kind::Small && (hold.is_bound() || guarded.is_some());
+        // SAFETY: we hold the block's lane.
+        unsafe {
+            if caches && lane.try_push(lane.bin(page.class()), block, lane.key()) {
+                lane.may_have_cached.set(true);
+            } else {
+                lane.put_in_page(page, block);
+            }
+        }
+    }
+}
+
+/// Hands a page whose remote list we began to its lane.
+#[inline(never)]
+fn post(lane: &'static Lane, page: &'static Page) {
+    let bytes = page.bytes();
+    let backlog = lane.add_backlog(bytes);
+    if lane.post(page) {
+        // SAFETY: posting to an idle lane left us holding it.
+        unsafe { lane.release() };
+    } else if (backlog + bytes) / BACKLOG_BYTES != backlog / BACKLOG_BYTES && can_take_lanes() {
+        // Releasing the lane drains it, and leaves it to the threads that free.
+        drop(Hold::take(lane));
+    }
+}
+
+/// The heap that a live block belongs to.
+///
+/// # Safety
+///
+/// `inside` is in a live block.
+#[inline]
+pub(crate) unsafe fn owner_of(inside: NonNull<u8>) -> &'static HeapCore {
+    // SAFETY: a live block keeps its page open.
+    unsafe { Page::at(inside.addr().get()).unwrap_unchecked() }.heap()
+}

@@ -1,0 +1,177 @@
+//! `Checks::Full`: eyecatchers around each block, and poison in freed ones.
+//!
+//! ```text
+//! | link, mark | size, offset | eyecatcher | the user's bytes | eyecatcher |
+//! 0            16             32           offset
+//! ```
+//!
+//! # Invariants
+//!
+//! - Only a lane's holder writes the header and the eyecatchers, so a holder
+//!   may check them while other threads use or free the block.
+//! - Every carved block has them, even before its first use.
+
+use core::ops::Range;
+use core::ptr::NonNull;
+use core::slice;
+
+use super::block::Block;
+use super::fault::Fault;
+
+const HEADER: Range<usize> = 16..32;
+const LEAST_OFFSET: usize = 48;
+const LEAST_REAR: usize = 16;
+/// An eyecatcher fills the gap beside the user's bytes, up to this many.
+const LONGEST_EYECATCHER: usize = 256;
+
+const EYECATCHER: u8 = 0xEC;
+const POISON: u8 = 0xDD;
+
+fn offset_for(align: usize) -> usize {
+    if align <= 16 {
+        LEAST_OFFSET
+    } else {
+        align.max(64)
+    }
+}
+
+/// The bytes that a block needs beside the user's.
+pub(super) fn overhead(align: usize) -> usize {
+    offset_for(align) + LEAST_REAR
+}
+
+/// A block with a sound header.
+#[derive(Clone, Copy)]
+pub(super) struct Guarded {
+    block: Block,
+    /// The bytes of the block that these checks may use.
+    room: usize,
+    offset: usize,
+    size: usize,
+}
+
+impl Guarded {
+    /// Writes the header and the eyecatchers.
+    ///
+    /// # Safety
+    ///
+    /// The block has `room` bytes, which is at least `size` plus the [`overhead`].
+    pub(super) unsafe fn dress(block: Block, room: usize, size: usize, align: usize) -> Self {
+        let offset = offset_for(align);
+        let guarded = Self {
+            block,
+            room,
+            offset,
+            size,
+        };
+        // SAFETY: the header lies in the block.
+        unsafe {
+            block
+                .start()
+                .add(HEADER.start)
+                .cast()
+                .write([size, offset ^ seal(block, size)])
+        };
+        guarded.fill(guarded.front(), EYECATCHER);
+        guarded.fill(guarded.rear(), EYECATCHER);
+        guarded
+    }
+
+    /// Reads the header, and checks both eyecatchers.
+    ///
+    /// # Safety
+    ///
+    /// The block has `room` bytes, and was dressed.
+    pub(super) unsafe fn check(block: Block, room: usize) -> Result<Self, Fault> {
+        // SAFETY: the header lies in the block.
+        let [size, sealed] = unsafe { block.start().add(HEADER.start).cast::<[usize; 2]>().read() };
+        let offset = sealed ^ seal(block, size);
+        let guarded = Self {
+            block,
+            room,
+            offset,
+            size,
+        };
+        let fits = size.saturating_add(offset).saturating_add(LEAST_REAR) <= room;
+        if !fits || offset < LEAST_OFFSET || !guarded.is_filled(guarded.front(), EYECATCHER) {
+            return Err(Fault::Underrun);
+        }
+        match guarded.is_filled(guarded.rear(), EYECATCHER) {
+            true => Ok(guarded),
+            false => Err(Fault::Overrun),
+        }
+    }
+
+    /// Checks that nothing has written to a free block. An error has the address that the user knew.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::check`].
+    pub(super) unsafe fn check_free(block: Block, room: usize) -> Result<(), (Fault, usize)> {
+        // SAFETY: the caller's conditions are the same.
+        let address = match unsafe { Self::check(block, room) } {
+            Ok(guarded) if guarded.is_filled(guarded.contents(), POISON) => return Ok(()),
+            Ok(guarded) => guarded.user_start().addr().get(),
+            Err(_) => likely_user_address(block),
+        };
+        Err((Fault::WriteAfterFree, address))
+    }
+
+    pub(super) fn poison(self) {
+        self.fill(self.contents(), POISON);
+    }
+
+    pub(super) fn user_start(self) -> NonNull<u8> {
+        // SAFETY: the offset is inside the block.
+        unsafe { self.block.start().add(self.offset) }
+    }
+
+    pub(super) fn size(self) -> usize {
+        self.size
+    }
+
+    fn front(self) -> Range<usize> {
+        self.offset
+            .saturating_sub(LONGEST_EYECATCHER)
+            .max(HEADER.end)..self.offset
+    }
+
+    fn contents(self) -> Range<usize> {
+        self.offset..self.offset + self.size
+    }
+
+    fn rear(self) -> Range<usize> {
+        let start = self.contents().end;
+        start..self.room.min(start + LONGEST_EYECATCHER)
+    }
+
+    fn fill(self, part: Range<usize>, byte: u8) {
+        // SAFETY: each part lies within `room`.
+        unsafe {
+            self.block
+                .start()
+                .add(part.start)
+                .write_bytes(byte, part.len())
+        };
+    }
+
+    fn is_filled(self, part: Range<usize>, byte: u8) -> bool {
+        // SAFETY: each part lies within `room`, and `fill` initialized it.
+        let bytes = unsafe {
+            slice::from_raw_parts(self.block.start().add(part.start).as_ptr(), part.len())
+        };
+        // Each byte equals the next, which is one `memcmp`.
+        bytes
+            .split_first()
+            .is_none_or(|(&first, rest)| first == byte && bytes.starts_with(rest))
+    }
+}
+
+/// Where the user's bytes start in a block of ordinary alignment, for reports.
+pub(super) fn likely_user_address(block: Block) -> usize {
+    block.addr() + LEAST_OFFSET
+}
+
+fn seal(block: Block, size: usize) -> usize {
+    (block.addr() ^ size).wrapping_mul(0x9E37_79B9_7F4A_7C15)
+}

@@ -1,0 +1,296 @@
+//! [`Heap`], the handle that users hold.
+
+use core::alloc::Layout;
+use core::future::{Future, IntoFuture, poll_fn};
+use core::hash::{Hash, Hasher};
+use core::mem::ManuallyDrop;
+use core::ptr::{self, NonNull};
+use core::sync::atomic::Ordering::Relaxed;
+use core::{fmt, pin};
+
+use super::alloc::{Order, Purpose};
+use super::builder::HeapBuilder;
+use super::error::{AllocError, HeapError};
+use super::fault::Corruption;
+use super::page::Page;
+use super::record::{HeapCore, bar};
+use super::stack::{self, Frame};
+use super::standard::STANDARD_HANDLE;
+use super::stats::HeapStats;
+use super::{life, resize};
+use crate::os::scope::Scope;
+use crate::ptr::Ptr;
+use crate::space;
+
+/// A handle to a heap, whose blocks any thread or signal handler may allocate and free.
+///
+/// Clones share the heap. Its memory outlives the last of them for as long as a
+/// block is live, and no longer.
+///
+/// ```
+/// use std::alloc::Layout;
+///
+/// let heap = tenure::Heap::builder().name("request").limit(1 << 20).build()?;
+/// let block = heap.alloc(Layout::new::<[u64; 8]>())?;
+/// assert_eq!(heap.stats().live_blocks, 1);
+///
+/// // SAFETY: `block` is live, and is not used again.
+/// std::thread::spawn(move || unsafe { tenure::free(block) }).join().unwrap();
+/// assert_eq!(heap.stats().live_blocks, 0);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// # Signal safety
+///
+/// Any handler may call the methods that allocate, and `contains`, `enter` and
+/// `stats`, and may clone or drop a handle. They never block, and they preserve `errno`.
+pub struct Heap(pub(super) &'static HeapCore);
+
+impl Heap {
+    /// Makes an unnamed heap with the default attributes.
+    ///
+    /// # Errors
+    ///
+    /// Fails only if the system has no memory for the heap's record.
+    pub fn new() -> Result<Self, HeapError> {
+        life::catch_up();
+        Self::builder().plan()?.build()
+    }
+
+    /// Starts a heap with other attributes.
+    pub const fn builder() -> HeapBuilder {
+        HeapBuilder::new()
+    }
+
+    /// The heap that is the default where no other has been entered.
+    /// [`standard_heap!`](crate::standard_heap) sets its attributes.
+    #[inline]
+    pub fn standard() -> &'static Self {
+        &STANDARD_HANDLE
+    }
+
+    /// The heap that this thread entered last, or the standard heap. It is never an arena.
+    pub fn current() -> Self {
+        let core = stack::innermost_heap();
+        core.add_handle();
+        Self(core)
+    }
+
+    /// The heap's name, if it has one.
+    pub fn name(&self) -> Option<&str> {
+        Some(self.0.config().name.as_str()).filter(|name| !name.is_empty())
+    }
+
+    /// Allocates an uninitialized block that any thread may [`free`](crate::free).
+    ///
+    /// It is aligned to at least 16 bytes. A size of zero gets a block of its own.
+    ///
+    /// # Errors
+    ///
+    /// [`AllocError::cause`] says why. The heap stays usable.
+    #[inline(always)]
+    pub fn alloc(&self, layout: Layout) -> Result<Ptr<u8>, AllocError> {
+        // SAFETY: `self` is a handle.
+        unsafe { self.0.alloc(layout) }.map(Ptr::from)
+    }
+
+    /// Like [`alloc`](Self::alloc), but the block reads as zero.
+    ///
+    /// # Errors
+    ///
+    /// As for [`alloc`](Self::alloc).
+    #[inline]
+    pub fn alloc_zeroed(&self, layout: Layout) -> Result<Ptr<u8>, AllocError> {
+        // SAFETY: `self` is a handle.
+        unsafe { self.0.fill(layout, Order::new(Purpose::Plain).zeroed()) }.map(Ptr::from)
+    }
+
+    /// Resizes a block of any heap, and moves it into this one. Null allocates.
+    ///
+    /// # Errors
+    ///
+    /// As for [`alloc`](Self::alloc). The block is then as it was.
+    ///
+    /// # Safety
+    ///
+    /// `block` is null or a live block, which after a success is not used again.
+    pub unsafe fn realloc_in(&self, block: Ptr<u8>, layout: Layout) -> Result<Ptr<u8>, AllocError> {
+        let Some(start) = NonNull::new(block.as_raw()) else {
+            return self.alloc(layout);
+        };
+        // SAFETY: the caller vouches for the block, and `self` is a handle.
+        unsafe { resize::resize(start, usize::MAX, layout, Some(self.0), Purpose::Plain) }
+            .map(Ptr::from)
+    }
+
+    /// Whether an address lies in one of this heap's pages. Any address may be asked about.
+    ///
+    /// It is true of every byte of a live block, and may be true of a freed one.
+    pub fn contains<U>(&self, ptr: Ptr<U>) -> bool {
+        Page::holding(ptr.addr()).is_some_and(|page| ptr::eq(page.heap(), self.0))
+    }
+
+    /// Makes this the calling thread's default heap while `body` runs.
+    ///
+    /// Calls nest, and a panic restores the outer heap. Under [`Tenure`](crate::Tenure),
+    /// std's collections allocate here too.
+    #[inline]
+    pub fn enter<R>(&self, body: impl FnOnce() -> R) -> R {
+        // SAFETY: `self` is a handle, and the frame ends with this call.
+        let _frame = unsafe { Frame::push(self.0) };
+        body()
+    }
+
+    /// Wraps a future so that this heap is [entered](Self::enter) around each poll.
+    pub fn enter_async<F: IntoFuture>(
+        &self,
+        future: F,
+    ) -> impl Future<Output = F::Output> + use<F> {
+        let (heap, future) = (self.clone(), future.into_future());
+        async move {
+            let mut future = pin::pin!(future);
+            poll_fn(|context| heap.enter(|| future.as_mut().poll(context))).await
+        }
+    }
+
+    /// What the heap holds now.
+    pub fn stats(&self) -> HeapStats {
+        self.0.stats()
+    }
+
+    /// Gives back every page that has no live block, even those that sleeping
+    /// threads have cached, and returns the process's free slices to the system.
+    ///
+    /// The heap keeps its initial memory, its area, and all that it retains.
+    pub fn trim(&self) {
+        life::catch_up();
+        self.0.sweep(|_| {});
+        self.0.release_spare();
+        if Scope::current().is_normal() {
+            space::trim();
+        }
+    }
+
+    /// Checks the heap's records and free lists, and with [`Checks::Full`](crate::Checks::Full)
+    /// every block. Other threads may use the heap meanwhile.
+    ///
+    /// # Errors
+    ///
+    /// Returns the first fault, in place of the abort that it would cause later.
+    /// [`Fault::LanesInUse`](crate::Fault::LanesInUse) means that some lanes
+    /// stayed out of reach for half a second.
+    pub fn validate(&self) -> Result<(), Corruption> {
+        self.0.validate()
+    }
+
+    /// The bound on [`held_bytes`](HeapStats::held_bytes), if there is one.
+    pub fn limit(&self) -> Option<usize> {
+        self.0.supply.limit()
+    }
+
+    /// Changes or removes the limit. One below what the heap holds frees nothing, but stops growth.
+    pub fn set_limit(&self, limit: Option<usize>) {
+        self.0.supply.set_limit(limit);
+    }
+
+    /// Lets this many more allocations succeed and fails the rest, to test
+    /// error paths. `None` ends that.
+    pub fn fail_after(&self, allocations: Option<u64>) {
+        self.0
+            .countdown
+            .store(allocations.unwrap_or(u64::MAX), Relaxed);
+        match allocations {
+            Some(_) => self.0.gate.fetch_or(bar::COUNTDOWN, Relaxed),
+            None => self.0.gate.fetch_and(!bar::COUNTDOWN, Relaxed),
+        };
+    }
+
+    /// Whether [`held_bytes`](HeapStats::held_bytes) is above the
+    /// [soft limit](HeapBuilder::soft_limit). It costs two loads.
+    pub fn over_soft_limit(&self) -> bool {
+        self.0
+            .config()
+            .soft_limit
+            .is_some_and(|limit| self.0.supply.held() > limit)
+    }
+
+    /// Frees every block at once, in time by pages rather than by blocks.
+    ///
+    /// If blocks are retired, the memory waits until they have been reclaimed.
+    ///
+    /// # Errors
+    ///
+    /// Hands the handle back while another handle, an object or an inner heap
+    /// lives, or if the heap has served [`Tenure`](crate::Tenure) and is not
+    /// empty, since std may keep a buffer there.
+    ///
+    /// # Safety
+    ///
+    /// No block of the heap is used, freed or retired during a successful call, or after it.
+    pub unsafe fn destroy(self) -> Result<(), Self> {
+        let core = self.into_core();
+        // SAFETY: we have the handle, and the caller gives up the blocks.
+        if unsafe { core.try_destroy() } {
+            Ok(())
+        } else {
+            Err(Self(core))
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn core(&self) -> &'static HeapCore {
+        self.0
+    }
+
+    /// Keeps the handle's count, without the handle.
+    pub(super) fn into_core(self) -> &'static HeapCore {
+        ManuallyDrop::new(self).0
+    }
+
+    /// A new handle to the heap with this serial, if it still has one.
+    pub(crate) fn upgrade(core: &'static HeapCore, serial: u64) -> Option<Self> {
+        (core.serial() == serial && core.try_add_handle())
+            .then(|| Self(core))
+            .filter(|_| core.serial() == serial)
+    }
+}
+
+impl Clone for Heap {
+    #[inline]
+    fn clone(&self) -> Self {
+        self.0.add_handle();
+        Self(self.0)
+    }
+}
+
+impl Drop for Heap {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: this is the handle's one count.
+        unsafe { self.0.drop_handle() };
+    }
+}
+
+/// Handles are equal when they are to the same heap.
+impl PartialEq for Heap {
+    fn eq(&self, other: &Self) -> bool {
+        ptr::eq(self.0, other.0)
+    }
+}
+
+impl Eq for Heap {}
+
+impl Hash for Heap {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.serial().hash(state);
+    }
+}
+
+impl fmt::Debug for Heap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Heap")
+            .field("name", &self.name())
+            .field("held_bytes", &self.0.supply.held())
+            .finish_non_exhaustive()
+    }
+}

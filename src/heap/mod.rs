@@ -1,0 +1,52 @@
+//! The heap core: size classes, pages, lanes, checks, limits and the heap stack.
+//!
+//! It uses atomics and the layers below, and nothing else. No path that
+//! allocates or frees may lock, wait, panic, format or call another allocator.
+//! DESIGN.md tells its protocols, and traces an `alloc` and a remote `free`.
+
+mod alloc;
+mod block;
+mod builder;
+mod calls;
+mod class;
+mod config;
+mod error;
+mod fault;
+mod free;
+mod guard;
+mod handle;
+mod hold;
+mod lane;
+mod life;
+mod page;
+mod plan;
+mod record;
+mod remote;
+mod resize;
+pub(crate) mod retired;
+mod stack;
+mod standard;
+mod stats;
+mod stock;
+mod supply;
+mod thread;
+mod validate;
+mod watch;
+
+pub use builder::HeapBuilder;
+pub use calls::{alloc, free, malloc, malloc_zeroed, realloc, usable_size};
+pub use config::{Checks, Growth, Location, Reclaim};
+pub use error::{AllocCause, AllocError, HeapError};
+pub use fault::{Corruption, Fault};
+pub use handle::Heap;
+pub use standard::{install, install_or_abort, library};
+pub use stats::HeapStats;
+
+pub(crate) use calls::{global_alloc, global_realloc, prepare_thread};
+pub(crate) use config::Name;
+pub(crate) use free::{free_block, free_object, owner_of};
+pub(crate) use life::catch_up;
+pub(crate) use record::{Extension, HeapCore};
+pub(crate) use resize::alloc_beside;
+pub(crate) use stack::{Frame, default_core, heap_for_signals, in_library, route_for_signals};
+pub(crate) use stats::{Snapshot, snapshots};

@@ -1,0 +1,59 @@
+//! Unmapping the runs that have a mapping of their own.
+
+use core::ptr::{self, NonNull};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::Run;
+use crate::os::memory;
+use crate::sync::plain::AtomicPtr;
+
+/// Written at the start of a mapping that waits to be unmapped.
+struct Waiting {
+    next: *mut Waiting,
+    bytes: usize,
+}
+
+static WAITING: AtomicPtr<Waiting> = AtomicPtr::new(ptr::null_mut());
+
+fn mapped_bytes(run: Run) -> usize {
+    run.bytes().next_multiple_of(memory::page_size())
+}
+
+/// # Safety
+///
+/// The caller owns the run, which is a whole mapping, and does not use it again.
+pub(super) unsafe fn unmap(run: Run) {
+    // SAFETY: the caller gives the mapping up.
+    unsafe { memory::unmap(run.start, mapped_bytes(run)) };
+}
+
+/// Leaves the system call to [`unmap_waiting`].
+///
+/// # Safety
+///
+/// As for [`unmap`].
+pub(super) unsafe fn unmap_later(run: Run) {
+    let (waiting, bytes) = (run.start.cast::<Waiting>(), mapped_bytes(run));
+    // ORDERING: Release pairs with the Acquire in `unmap_waiting`, which reads the note.
+    let _ = WAITING.fetch_update(Release, Relaxed, |next| {
+        // SAFETY: the mapping is ours until the exchange succeeds.
+        unsafe { waiting.write(Waiting { next, bytes }) };
+        Some(waiting.as_ptr())
+    });
+}
+
+pub(super) fn unmap_waiting() {
+    if WAITING.load(Relaxed).is_null() {
+        return;
+    }
+    // ORDERING: Acquire pairs with the Release in `unmap_later`.
+    let mut next = WAITING.swap(ptr::null_mut(), Acquire);
+    while let Some(mapping) = NonNull::new(next) {
+        // SAFETY: the swap made every mapping on the list ours.
+        unsafe {
+            let waiting = mapping.read();
+            memory::unmap(mapping.cast(), waiting.bytes);
+            next = waiting.next;
+        }
+    }
+}

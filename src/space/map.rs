@@ -1,0 +1,86 @@
+//! The page map: from any address to the entry and the record of its slice.
+//!
+//! A root in static memory points at leaves, each of which covers 1 GiB. Leaves
+//! are never unmapped. What entries and records hold is the heap layer's affair.
+
+use core::cell::UnsafeCell;
+use core::ptr::{self, NonNull};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::SLICE;
+use crate::os::memory;
+use crate::sync::plain::AtomicPtr;
+use crate::sync::relaxed::Address;
+
+const ADDRESS_BITS: u32 = 48;
+const LEAF_BITS: u32 = 30;
+const LEAVES: usize = 1 << (ADDRESS_BITS - LEAF_BITS);
+const LEAF_SLICES: usize = (1 << LEAF_BITS) / SLICE;
+const RECORD_BYTES: usize = if cfg!(tenure_loom_heap) { 256 } else { 128 };
+
+/// What a `free` needs first about a slice.
+#[repr(C)]
+pub(crate) struct Entry {
+    pub(crate) bin: Address,
+    pub(crate) page: Address,
+}
+
+/// Zeroed room for the record of a page that starts at this slice.
+#[repr(C, align(128))]
+pub(crate) struct RecordRoom(UnsafeCell<[u8; RECORD_BYTES]>);
+
+#[repr(C)]
+struct Leaf {
+    entries: [Entry; LEAF_SLICES],
+    records: [RecordRoom; LEAF_SLICES],
+}
+
+static ROOT: [AtomicPtr<Leaf>; LEAVES] = [const { AtomicPtr::new(ptr::null_mut()) }; LEAVES];
+
+#[inline(always)]
+fn leaf(address: usize) -> Option<&'static Leaf> {
+    // ORDERING: Acquire pairs with the Release in `cover`, which follows the mapping.
+    let leaf = ROOT[(address >> LEAF_BITS) % LEAVES].load(Acquire);
+    // SAFETY: a leaf begins as valid zeroes and is never unmapped.
+    unsafe { leaf.as_ref() }
+}
+
+#[inline(always)]
+pub(crate) fn entry(address: usize) -> Option<&'static Entry> {
+    Some(&leaf(address)?.entries[address / SLICE % LEAF_SLICES])
+}
+
+pub(crate) fn record(address: usize) -> Option<NonNull<RecordRoom>> {
+    Some(NonNull::from(
+        &leaf(address)?.records[address / SLICE % LEAF_SLICES],
+    ))
+}
+
+/// Points the entries of a covered range at one bin and one page.
+pub(crate) fn fill(start: usize, slices: usize, bin: *mut u8, page: *mut u8) {
+    for entry in (0..slices).filter_map(|slice| entry(start + slice * SLICE)) {
+        entry.bin.set(bin);
+        entry.page.set(page);
+    }
+}
+
+/// Makes sure that every slice of a range has an entry and a record.
+#[must_use]
+pub(crate) fn cover(start: NonNull<u8>, bytes: usize) -> bool {
+    let start = start.addr().get();
+    let Some(slots) = ROOT.get(start >> LEAF_BITS..=(start + bytes - 1) >> LEAF_BITS) else {
+        return false;
+    };
+    for slot in slots.iter().filter(|slot| slot.load(Relaxed).is_null()) {
+        let Some(leaf) = memory::map_sparse(size_of::<Leaf>()) else {
+            return false;
+        };
+        // ORDERING: Release pairs with the Acquire in `leaf`.
+        let raced = slot.compare_exchange(ptr::null_mut(), leaf.as_ptr().cast(), Release, Relaxed);
+        if raced.is_err() {
+            // SAFETY: nobody else has seen the mapping.
+            unsafe { memory::unmap(leaf, size_of::<Leaf>()) };
+        }
+    }
+    true
+}

@@ -1,0 +1,91 @@
+//! When free slices go back to the system.
+//!
+//! A free slice that is still resident is *idle*. Idle slices save page faults,
+//! so some are kept: never more than [`bound`], and, while pages come and go,
+//! none that stayed idle for a whole [`DELAY_MILLIS`].
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::SLICE;
+use super::zone::Zone;
+use crate::os;
+use crate::sync::plain::{AtomicU64, AtomicUsize};
+use crate::sync::relaxed::Word;
+
+const KEPT_SLICES: usize = (32 << 20) / SLICE;
+const DELAY_MILLIS: u64 = 1000;
+
+#[repr(align(64))]
+struct Counts {
+    in_use: AtomicUsize,
+    /// The slices that are in use or idle.
+    dirty: AtomicUsize,
+    /// The fewest idle slices since `period_start`.
+    least_idle: Word,
+    /// The idle slices that the last purge could not return, so as not to try at every release.
+    stuck: Word,
+    period_start: AtomicU64,
+}
+
+static COUNTS: Counts = Counts {
+    in_use: AtomicUsize::new(0),
+    dirty: AtomicUsize::new(0),
+    least_idle: Word::zero(),
+    stuck: Word::zero(),
+    period_start: AtomicU64::new(0),
+};
+
+fn idle() -> usize {
+    COUNTS
+        .dirty
+        .load(Relaxed)
+        .saturating_sub(COUNTS.in_use.load(Relaxed))
+}
+
+fn bound() -> usize {
+    KEPT_SLICES.max(COUNTS.in_use.load(Relaxed) / 4)
+}
+
+pub(super) fn note_claim(slices: usize, newly_dirty: usize) {
+    COUNTS.in_use.fetch_add(slices, Relaxed);
+    if newly_dirty > 0 {
+        COUNTS.dirty.fetch_add(newly_dirty, Relaxed);
+    }
+    COUNTS.least_idle.set(COUNTS.least_idle.get().min(idle()));
+}
+
+pub(super) fn note_release(slices: usize) {
+    COUNTS.in_use.fetch_sub(slices, Relaxed);
+}
+
+/// Purges what is over the bound or past the delay.
+pub(super) fn if_due() {
+    if idle() > bound() + COUNTS.stuck.get() {
+        down_to(bound() / 2);
+    }
+    let (now, start) = (os::coarse_millis(), COUNTS.period_start.load(Relaxed));
+    if now >= start + DELAY_MILLIS && COUNTS.period_start.swap(now, Relaxed) == start {
+        let unneeded = COUNTS.least_idle.get();
+        if unneeded > 0 {
+            down_to(idle().saturating_sub(unneeded));
+        }
+        COUNTS.least_idle.set(idle());
+    }
+}
+
+/// Purges all but `kept` idle slices, keeping those that would be claimed first.
+#[cold]
+pub(super) fn down_to(kept: usize) {
+    let wanted = idle().saturating_sub(kept);
+    let (mut keep, mut purged) = (kept, 0);
+    for region in Zone::all_regions() {
+        let slices = region.purge_beyond(&mut keep);
+        COUNTS.dirty.fetch_sub(slices, Relaxed);
+        purged += slices;
+    }
+    let left = idle();
+    COUNTS
+        .stuck
+        .set(wanted.saturating_sub(purged).min(left.saturating_sub(kept)));
+    COUNTS.least_idle.set(COUNTS.least_idle.get().min(left));
+}

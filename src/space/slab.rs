@@ -1,0 +1,144 @@
+//! Pools of records that are never unmapped.
+//!
+//! A stale reference to a record stays a valid reference: it finds the record
+//! unused, or serving someone else. The protocols above rely on that.
+
+use core::ptr::{self, NonNull};
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+
+use crate::os::memory;
+use crate::sync::plain::{AtomicPtr, AtomicU32, AtomicU64};
+use crate::sync::relaxed::Half;
+
+/// The records in the first chunk. Each later chunk has twice as many.
+const FIRST_CHUNK: u32 = 64;
+const CHUNKS: usize = 17;
+
+/// Every index fits in this many bits.
+pub(crate) const INDEX_BITS: u32 = CHUNKS as u32 + FIRST_CHUNK.ilog2();
+
+/// A record's place in its slab.
+pub(crate) struct Place {
+    index: Half,
+    /// The next unused record's index plus one, or zero.
+    next: Half,
+}
+
+impl Place {
+    pub(crate) const fn none() -> Self {
+        Self {
+            index: Half::zero(),
+            next: Half::zero(),
+        }
+    }
+
+    pub(crate) fn index(&self) -> u32 {
+        self.index.get()
+    }
+}
+
+/// # Safety
+///
+/// Zeroed memory is a valid `Self`, whose alignment is at most 4096.
+pub(crate) unsafe trait Record: Sync + Sized + 'static {
+    fn place(&self) -> &Place;
+}
+
+pub(crate) struct Slab<T> {
+    chunks: [AtomicPtr<T>; CHUNKS],
+    /// How many records have ever been handed out.
+    made: AtomicU32,
+    /// The top of the stack of unused records: its index plus one, under a
+    /// count of changes that defeats ABA.
+    unused: AtomicU64,
+}
+
+impl<T: Record> Slab<T> {
+    pub(crate) const fn new() -> Self {
+        Self {
+            chunks: [const { AtomicPtr::new(ptr::null_mut()) }; CHUNKS],
+            made: AtomicU32::new(0),
+            unused: AtomicU64::new(0),
+        }
+    }
+
+    /// A record that is zeroed, or as its last user left it.
+    pub(crate) fn take(&self) -> Option<&'static T> {
+        loop {
+            if let Some(record) = self.take_mapped() {
+                return Some(record);
+            }
+            self.map_chunk(locate(self.made.load(Relaxed)).0)?;
+        }
+    }
+
+    /// Like [`Self::take`], without a system call.
+    pub(crate) fn take_mapped(&self) -> Option<&'static T> {
+        self.pop().or_else(|| {
+            let advance = |made| self.get(made).map(|_| made + 1);
+            let index = self.made.fetch_update(Relaxed, Relaxed, advance).ok()?;
+            let record = self.get(index)?;
+            record.place().index.set(index);
+            Some(record)
+        })
+    }
+
+    pub(crate) fn give_back(&self, record: &'static T) {
+        let place = record.place();
+        // ORDERING: Release pairs with the Acquire in `pop`: the next user sees the last one's writes.
+        let _ = self.unused.fetch_update(Release, Relaxed, |top| {
+            place.next.set(top as u32);
+            Some(replace_top(top, place.index() + 1))
+        });
+    }
+
+    pub(crate) fn get(&self, index: u32) -> Option<&'static T> {
+        let (chunk, offset) = locate(index);
+        // ORDERING: Acquire pairs with the exchange in `map_chunk`, which follows the mapping.
+        let start = NonNull::new(self.chunks.get(chunk)?.load(Acquire))?;
+        // SAFETY: the chunk has room for `offset`, began as valid zeroes, and is never unmapped.
+        Some(unsafe { start.add(offset).as_ref() })
+    }
+
+    /// Every record that has ever been handed out, in use or not.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &'static T> {
+        (0..self.made.load(Relaxed)).filter_map(|index| self.get(index))
+    }
+
+    fn pop(&self) -> Option<&'static T> {
+        let record_at = |top: u64| self.get((top as u32).checked_sub(1)?);
+        // ORDERING: Acquire pairs with the Release in `give_back`, and shows the record's `next`.
+        let top = self.unused.fetch_update(Acquire, Acquire, |top| {
+            Some(replace_top(top, record_at(top)?.place().next.get()))
+        });
+        record_at(top.ok()?)
+    }
+
+    #[cold]
+    fn map_chunk(&self, chunk: usize) -> Option<()> {
+        let slot = self.chunks.get(chunk)?;
+        if slot.load(Relaxed).is_null() {
+            let bytes = size_of::<T>() * ((FIRST_CHUNK as usize) << chunk);
+            let start = memory::map_sparse(bytes)?;
+            // ORDERING: Release pairs with the Acquire in `get`.
+            let raced =
+                slot.compare_exchange(ptr::null_mut(), start.as_ptr().cast(), AcqRel, Acquire);
+            if raced.is_err() {
+                // SAFETY: nobody else has seen the mapping.
+                unsafe { memory::unmap(start, bytes) };
+            }
+        }
+        Some(())
+    }
+}
+
+/// The chunk that holds an index, and the offset there.
+fn locate(index: u32) -> (usize, usize) {
+    let position = index as usize + FIRST_CHUNK as usize;
+    let chunk = (position.ilog2() - FIRST_CHUNK.ilog2()) as usize;
+    (chunk, position - ((FIRST_CHUNK as usize) << chunk))
+}
+
+fn replace_top(top: u64, index: u32) -> u64 {
+    (top | u64::from(u32::MAX)).wrapping_add(1) | u64::from(index)
+}

@@ -1,0 +1,114 @@
+//! Zones: the parts of the address space, each with its own regions.
+
+use core::ptr::{self, NonNull};
+
+use super::region::{INLINE_SLICES, Region, RegionList};
+use super::{Run, SLICE, map};
+use crate::os::memory;
+
+const MIB: usize = 1 << 20;
+const GIB: usize = 1 << 30;
+
+/// Systems keep the addresses below this unmapped. It is a multiple of every page size.
+const LOWEST: usize = 64 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Zone {
+    Anywhere,
+    Below16M,
+    From16MTo2G,
+    Above2G,
+}
+
+const ZONES: usize = Zone::Above2G as usize + 1;
+
+static REGIONS: [RegionList; ZONES] = [const { RegionList::new() }; ZONES];
+
+impl Zone {
+    /// The regions of every zone.
+    pub(super) fn all_regions() -> impl Iterator<Item = &'static Region> {
+        REGIONS.iter().flat_map(RegionList::iter)
+    }
+
+    /// Takes a run from the oldest region that has room, or from a new one.
+    /// Also says how many of its slices were zero.
+    pub(super) fn claim(self, slices: usize) -> Option<(Run, usize)> {
+        let regions = &REGIONS[self as usize];
+        let hinted = regions.iter().find_map(|region| {
+            if (1..=slices).contains(&region.too_long.get()) {
+                return None;
+            }
+            // The hint goes up before the second look, so a racing release is rarely missed.
+            region.claim(slices).or_else(|| {
+                region.too_long.set(slices);
+                region.claim(slices).inspect(|_| region.too_long.set(0))
+            })
+        });
+        hinted
+            .or_else(|| self.grow(slices))
+            .or_else(|| regions.iter().find_map(|region| region.claim(slices)))
+    }
+
+    /// Maps a region about as big as the others together, or as near as the system allows.
+    #[cold]
+    fn grow(self, slices: usize) -> Option<(Run, usize)> {
+        let regions = &REGIONS[self as usize];
+        let (least, most) = match self {
+            Self::Below16M => (MIB / SLICE, 4 * MIB / SLICE),
+            _ => (8 * MIB / SLICE, INLINE_SLICES),
+        };
+        let total: usize = regions.iter().map(Region::slices).sum();
+        let mut wanted = total.clamp(least, most).max(slices);
+        let whole = loop {
+            match self.map(wanted) {
+                Some(whole) => break whole,
+                None if wanted == slices => return None,
+                None => wanted = (wanted / 2).max(slices),
+            }
+        };
+        let Some(region) = Region::over(whole, ptr::null_mut()) else {
+            // SAFETY: nobody else has seen the mapping.
+            unsafe { memory::unmap(whole.start, whole.bytes()) };
+            return None;
+        };
+        // One small block must not make a whole huge page resident.
+        memory::advise_huge_pages(whole.start, whole.bytes(), false);
+        let claimed = region.claim(slices);
+        regions.append(region);
+        claimed
+    }
+
+    /// Maps at least this many slices, as whole OS pages that the page map covers.
+    pub(super) fn map(self, slices: usize) -> Option<Run> {
+        let align = memory::page_size().max(SLICE);
+        let bytes = (slices * SLICE).next_multiple_of(align);
+        let start = match self {
+            Self::Anywhere => memory::map_aligned(bytes, align),
+            Self::Below16M => memory::map_within(LOWEST..16 * MIB, bytes, LOWEST),
+            Self::From16MTo2G => memory::map_within(16 * MIB..2 * GIB, bytes, 4 * MIB),
+            Self::Above2G => map_high(bytes, align),
+        }?;
+        if !map::cover(start, bytes) {
+            // SAFETY: nobody else has seen the mapping.
+            unsafe { memory::unmap(start, bytes) };
+            return None;
+        }
+        Some(Run {
+            start,
+            slices: bytes / SLICE,
+            region: None,
+            is_zero: true,
+        })
+    }
+}
+
+/// Kernels map high by default, but emulators and checkers may not.
+fn map_high(bytes: usize, align: usize) -> Option<NonNull<u8>> {
+    let start = memory::map_aligned(bytes, align)?;
+    if start.addr().get() >= 2 * GIB {
+        return Some(start);
+    }
+    // SAFETY: nobody else has seen the mapping.
+    unsafe { memory::unmap(start, bytes) };
+    memory::map_within(2 * GIB..64 * GIB, bytes, 64 * MIB)
+}
