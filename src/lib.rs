@@ -1,5 +1,6 @@
 //! Finalized handles, signal-safe shared heaps, epochs and arenas.
 
+pub mod ffi;
 mod global;
 mod heap;
 mod os;

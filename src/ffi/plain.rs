@@ -1,0 +1,78 @@
+//! `malloc` and its relatives, on the default heap.
+
+use core::ffi::{c_int, c_void};
+use core::ptr;
+
+#[cfg(target_os = "linux")]
+use libc::__errno_location as errno_location;
+#[cfg(target_os = "macos")]
+use libc::__error as errno_location;
+
+use super::{allocate, layout, resize};
+use crate::{Ptr, heap};
+
+/// Allocates `size` bytes from the calling thread's default heap.
+///
+/// A size of zero gives a block of its own. A failure gives null and sets
+/// `errno` to `ENOMEM`.
+#[inline]
+pub extern "C" fn malloc(size: usize) -> *mut c_void {
+    // SAFETY: a null context is valid.
+    or_enomem(unsafe { allocate(ptr::null_mut(), size) })
+}
+
+/// Like [`malloc`], for `count` zeroed items. A product that overflows fails.
+#[inline]
+pub extern "C" fn calloc(count: usize, size: usize) -> *mut c_void {
+    let layout = count.checked_mul(size).and_then(layout);
+    or_enomem(layout.map_or(ptr::null_mut(), |layout| heap::malloc_zeroed(layout).cast()))
+}
+
+/// Resizes `block` within the heap that owns it.
+///
+/// As in glibc, a null `block` makes this [`malloc`], and otherwise a size of
+/// zero frees the block and gives null. Shrinking never fails. A failure gives
+/// null, sets `errno` to `ENOMEM`, and leaves the block intact.
+///
+/// # Safety
+///
+/// `block` is null or a live block of any heap.
+#[inline]
+pub unsafe extern "C" fn realloc(block: *mut c_void, size: usize) -> *mut c_void {
+    if block.is_null() {
+        return malloc(size);
+    }
+    if size == 0 {
+        // SAFETY: the caller passes a live block.
+        unsafe { free(block) };
+        return ptr::null_mut();
+    }
+    // SAFETY: as above.
+    or_enomem(unsafe { resize(block, size) })
+}
+
+/// Frees `block`, and leaves `errno` alone.
+///
+/// # Safety
+///
+/// `block` is null or a live block of any heap, and is not used again.
+#[inline]
+pub unsafe extern "C" fn free(block: *mut c_void) {
+    // SAFETY: the caller's promise is the same.
+    unsafe { crate::free(Ptr::new(block)) }
+}
+
+#[inline]
+fn or_enomem(block: *mut c_void) -> *mut c_void {
+    if block.is_null() {
+        set_errno(libc::ENOMEM);
+    }
+    block
+}
+
+/// Sets the calling thread's `errno`.
+#[cold]
+pub fn set_errno(number: c_int) {
+    // SAFETY: the C library gives each thread an `errno` that lives as long as it does.
+    unsafe { errno_location().write(number) }
+}
