@@ -1,0 +1,93 @@
+//! Runs one of tenure's fast paths a given number of times, for `.ci/budget` to count.
+
+use std::alloc::{GlobalAlloc, Layout};
+use std::env;
+use std::hint::black_box;
+use std::process::ExitCode;
+
+use tenure::{Checks, Heap, Tenure};
+
+const BLOCK: Layout = Layout::new::<[u64; 8]>();
+
+/// How many blocks or values the paths that work in batches have alive at once.
+const BATCH: usize = 1000;
+
+/// A path's name, and a function that runs it so many times.
+type Path = (&'static str, fn(usize));
+
+const PATHS: &[Path] = &[
+    ("pair-off", |count| unchecked().enter(|| pair(count))),
+    ("pair-standard", pair),
+    ("batch-off", |count| unchecked().enter(|| batch(count))),
+    ("batch-standard", batch),
+    ("heap-pair", heap_pair),
+    ("heap-alternate", heap_alternate),
+];
+
+fn main() -> ExitCode {
+    let args: Vec<String> = env::args().skip(1).collect();
+    if args.is_empty() {
+        PATHS.iter().for_each(|(name, _)| println!("{name}"));
+        return ExitCode::SUCCESS;
+    }
+    let path = PATHS.iter().find(|(name, _)| *name == args[0]);
+    let (Some((_, run)), Some(Ok(count))) = (path, args.get(1).map(|count| count.parse())) else {
+        eprintln!("usage: tenure-budget [PATH COUNT]; with no argument, lists the paths");
+        return ExitCode::FAILURE;
+    };
+    run(count);
+    ExitCode::SUCCESS
+}
+
+fn unchecked() -> Heap {
+    Heap::builder().checks(Checks::Off).build().unwrap()
+}
+
+#[inline(always)]
+fn allocate(layout: Layout) -> *mut u8 {
+    // SAFETY: no path asks for zero bytes.
+    let block = black_box(unsafe { Tenure.alloc(layout) });
+    assert!(!block.is_null());
+    block
+}
+
+#[inline(never)]
+fn pair(count: usize) {
+    for _ in 0..count {
+        // SAFETY: the block has this layout and is not used again.
+        unsafe { Tenure.dealloc(allocate(BLOCK), BLOCK) };
+    }
+}
+
+/// Sizes that are not known at compile time, with the refills that they bring.
+#[inline(never)]
+fn batch(count: usize) {
+    let layout = |n| Layout::from_size_align(16 + n * 37 % 497, 8).unwrap();
+    let layouts: Vec<Layout> = (0..BATCH).map(layout).collect();
+    let mut blocks = Vec::with_capacity(BATCH);
+    for _ in 0..count / BATCH {
+        blocks.extend(layouts.iter().map(|&layout| allocate(layout)));
+        for (block, &layout) in blocks.drain(..).zip(&layouts) {
+            // SAFETY: the block has this layout and is not used again.
+            unsafe { Tenure.dealloc(block, layout) };
+        }
+    }
+}
+
+#[inline(always)]
+fn pair_on(heap: &Heap) {
+    // SAFETY: the block is live and is not used again.
+    unsafe { tenure::free(black_box(heap.alloc(BLOCK).unwrap())) };
+}
+
+#[inline(never)]
+fn heap_pair(count: usize) {
+    let heap = Heap::new().unwrap();
+    (0..count).for_each(|_| pair_on(&heap));
+}
+
+#[inline(never)]
+fn heap_alternate(count: usize) {
+    let heaps = [Heap::new().unwrap(), Heap::new().unwrap()];
+    (0..count).for_each(|turn| pair_on(&heaps[turn % 2]));
+}

@@ -1,0 +1,26 @@
+//! The rows for heaps, handles, cells and arenas.
+//!
+//! The peers run on mimalloc, as the global allocator. tenure's types use
+//! tenure's heaps whatever that is, so neither side pays for a switch.
+
+mod heaps;
+
+use tenure_rows::Request;
+
+#[global_allocator]
+static GLOBAL: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() {
+    let request = &Request::start();
+    let row = match request.row.as_str() {
+        "heap-life" => heaps::life,
+        "heap-pair" => heaps::pair,
+        "heap-alternate" => heaps::alternate,
+        "heap-many" => heaps::many,
+        "memory-heap" => heaps::kib_per_heap,
+        "memory-100k-heaps" => heaps::kib_per_heap_of_many,
+        "memory-heaps-gone" => heaps::bytes_per_heap_gone,
+        _ => request.refuse(),
+    };
+    row(request);
+}

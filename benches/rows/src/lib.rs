@@ -1,0 +1,14 @@
+//! What the workers share.
+//!
+//! A worker measures one row and prints a line for each contender: its name,
+//! then its figure in each round, separated by tabs. tenure's names start with
+//! "tenure", and the first other name is the row's main peer.
+
+mod clock;
+mod contest;
+pub mod memory;
+mod request;
+
+pub use clock::{Clock, Plan, Sample};
+pub use contest::Contest;
+pub use request::Request;

@@ -1,0 +1,69 @@
+//! Every row, with its goals, in the order of the tables.
+
+use crate::row::Kind::{Amount, Peak, Speed, Tail, Workload};
+use crate::row::Worker::{Allocators, Library, Programs};
+use crate::row::{Goal, Row};
+
+/// The workloads of the geometric mean.
+pub const FIVE: [&str; 5] = ["pair", "batch", "churn", "hand-off", "large"];
+
+/// The contender to which a workload's own goal applies.
+pub const UNCHECKED: &str = "tenure, Off";
+
+/// Each contender's goal for the geometric mean.
+#[rustfmt::skip]
+pub const MEANS: [(&str, &str, Goal); 2] = [
+    (UNCHECKED, "mean of five, Off", Goal { must: Some(1.0), aim: Some(0.8) }),
+    ("tenure, Standard", "mean of five, Standard", Goal { must: Some(1.2), aim: Some(1.0) }),
+];
+
+/// Memory that leaks with each heap or thread is at least one block, of 16 bytes.
+const NO_GROWTH: f64 = 15.0;
+
+#[rustfmt::skip]
+pub const ROWS: &[Row] = &[
+    Row::new(Allocators, Workload, "pair", "allocate and free one 64-byte block").must(1.5).threaded(),
+    Row::new(Allocators, Workload, "batch", "allocate 10,000 blocks of 16..512 bytes, then free them").must(1.5).threaded().tenfold(),
+    Row::new(Allocators, Workload, "churn", "replace a random one of 10,000 blocks of 16..1024 bytes").must(1.5).threaded().tenfold(),
+    Row::new(Allocators, Workload, "hand-off", "one thread allocates 16..512 bytes, another frees").must(1.5).threaded().tenfold(),
+    Row::new(Allocators, Workload, "large", "replace a random one of 8 blocks of 32 KiB..1 MiB, touching each page").must(1.5).threaded().tenfold(),
+    Row::new(Allocators, Workload, "server", "short-lived threads inherit 2,000 blocks and churn them").threaded().tenfold(),
+    Row::new(Allocators, Workload, "realloc", "grow 16 buffers in turn to 256 KiB, a quarter at a time").tenfold(),
+
+    Row::new(Programs, Speed, "program-json", "`serde_json` round trip of 200 records").must(1.05).aim(0.95),
+    Row::new(Programs, Speed, "program-regex", "compile a `regex`").must(1.05).aim(0.95),
+    Row::new(Programs, Speed, "program-btree", "`BTreeMap<String, _>`s built on one thread and dropped on any, per entry").must(1.05).aim(0.95),
+
+    Row::new(Library, Speed, "heap-life", "create a heap, allocate 1,000 blocks, destroy it, per block").must(0.8).aim(0.5).threaded().tenfold(),
+    Row::new(Library, Speed, "heap-pair", "a pair on one heap"),
+    Row::new(Library, Speed, "heap-alternate", "a pair on two heaps in turn").must(0.6).aim(0.4),
+    Row::new(Library, Speed, "heap-many", "a pair on 100 heaps in turn").tenfold(),
+
+
+
+
+    Row::new(Allocators, Tail, "tail-pair", "one call of `pair`"),
+    Row::new(Allocators, Tail, "tail-batch", "one call of `batch`"),
+    Row::new(Allocators, Tail, "tail-churn", "one call of `churn`"),
+    Row::new(Allocators, Tail, "tail-hand-off", "one call of `hand-off`"),
+    Row::new(Allocators, Tail, "tail-large", "one call of `large`"),
+    Row::new(Allocators, Tail, "tail-server", "one call of `server`"),
+    Row::new(Allocators, Tail, "tail-realloc", "one call of `realloc`"),
+
+    Row::new(Allocators, Peak, "peak-pair", "peak memory of `pair`"),
+    Row::new(Allocators, Peak, "peak-batch", "peak memory of `batch`"),
+    Row::new(Allocators, Peak, "peak-churn", "peak memory of `churn`"),
+    Row::new(Allocators, Peak, "peak-hand-off", "peak memory of `hand-off`"),
+    Row::new(Allocators, Peak, "peak-large", "peak memory of `large`"),
+    Row::new(Allocators, Peak, "peak-server", "peak memory of `server`"),
+    Row::new(Allocators, Peak, "peak-realloc", "peak memory of `realloc`"),
+
+    Row::new(Allocators, Amount("bytes"), "memory-overhead", "resident per live byte, for a million blocks of 16..512 bytes").must(1.15),
+    Row::new(Allocators, Amount("%"), "memory-trimmed", "of that peak, what is left after freeing and `trim`, while the allocating thread sleeps").must(5.0),
+    Row::new(Allocators, Amount("MiB"), "memory-kept", "of that peak, what is left just after freeing, with no `trim`"),
+    Row::new(Library, Amount("KiB"), "memory-heap", "resident per heap with one small block, of 1,000").must(16.0),
+    Row::new(Library, Amount("KiB"), "memory-100k-heaps", "the same with 100,000 heaps alive").must(16.0),
+    Row::new(Library, Amount("bytes"), "memory-heaps-gone", "growth per heap, over 20,000 that come and go").must(NO_GROWTH),
+    Row::new(Allocators, Amount("bytes"), "memory-threads-gone", "growth per thread, over 2,000 that come and go").must(NO_GROWTH),
+
+];

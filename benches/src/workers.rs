@@ -1,0 +1,59 @@
+//! Builds and runs the programs of the `rows` package.
+
+use std::collections::BTreeSet;
+use std::env;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use xshell::{Shell, cmd};
+
+use crate::figures::Figures;
+use crate::job::{Job, Variant};
+
+pub struct Workers<'a> {
+    shell: &'a Shell,
+    folder: PathBuf,
+    all_peers: bool,
+}
+
+impl<'a> Workers<'a> {
+    /// Builds the workers that `jobs` need, in the driver's own target folder.
+    pub fn build(shell: &'a Shell, jobs: &[Job], all_peers: bool) -> Result<Self> {
+        let driver = env::current_exe()?;
+        let target = driver.ancestors().nth(2);
+        let target = target.context("the driver is not in a target folder")?;
+        let needed: BTreeSet<_> = jobs.iter().map(|job| job.row.worker).collect();
+        let bins = needed.iter().flat_map(|worker| ["--bin", worker.name()]);
+        let features = (!all_peers).then_some("--no-default-features");
+        cmd!(shell, "cargo build --release --package tenure-rows")
+            .arg("--target-dir")
+            .arg(target)
+            .args(bins)
+            .args(features)
+            .quiet()
+            .run()?;
+        Ok(Self {
+            shell,
+            folder: target.join("release"),
+            all_peers,
+        })
+    }
+
+    pub fn run(&self, job: Job, time: Duration) -> Result<Figures> {
+        let (threads, scale) = match job.variant {
+            Variant::Usual => (1, 1),
+            Variant::Threads(threads) => (threads, 1),
+            Variant::Tenfold => (1, 10),
+        };
+        let all_peers = self.all_peers && job.variant == Variant::Usual;
+        self.shell
+            .cmd(self.folder.join(job.row.worker.name()))
+            .arg(job.row.name)
+            .args([threads.to_string(), scale.to_string()])
+            .arg(time.as_millis().to_string())
+            .arg(if all_peers { "all" } else { "main" })
+            .read()?
+            .parse()
+    }
+}
