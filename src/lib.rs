@@ -1,21 +1,37 @@
 //! Finalized handles, signal-safe shared heaps, epochs and arenas.
 
 pub mod ffi;
+mod foreign;
 mod global;
 mod heap;
+mod object;
 mod os;
+mod prepare;
 mod ptr;
+pub mod realtime;
 mod registry;
+pub mod signal;
 mod space;
 mod sync;
+mod var;
 
 #[doc(hidden)]
 #[path = "private.rs"]
 pub mod __private;
 
+pub use foreign::{
+    BuildError, ByteArray, CRef, Finalizable, ForeignBuilder, ForeignPtr, LocalQueue, OwnedRef,
+    Queue, Ref, StablePtr, Stale, ThreadBound, Unique, Weak,
+};
 pub use global::Tenure;
 pub use heap::{
     AllocCause, AllocError, Checks, Corruption, Fault, Growth, Heap, HeapBuilder, HeapError,
     HeapStats, Location, Reclaim, alloc, free, realloc, usable_size,
 };
+pub use object::{
+    Closed, Failure, Finalization, FinalizeAllError, FinalizeError, FinalizerResult, LiveObject,
+    Object, Refusal, Rejected, WaitError, WrongThread, on_finalize_error,
+};
+pub use prepare::prepare_thread;
 pub use ptr::Ptr;
+pub use var::{MVar, MutVar};

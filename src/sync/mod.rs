@@ -21,6 +21,8 @@ pub(crate) use loom::{
     sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, fence},
 };
 
+pub(crate) mod lock;
+
 /// Atomics that loom never sees. Zeroed memory is a valid value of each.
 pub(crate) mod plain {
     pub(crate) use core::sync::atomic::{

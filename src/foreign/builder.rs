@@ -1,0 +1,298 @@
+//! Objects with a parent, a queue, a label or a chosen heap.
+
+use core::any::Any;
+use core::error::Error;
+use core::ptr::NonNull;
+use core::{fmt, iter};
+
+use super::borrow::OwnedRef;
+use super::finalizable::Finalizable;
+use super::payload::{Finalized, Outside};
+use super::pointer::ForeignPtr;
+use super::queue::Queue;
+use super::unique::Unique;
+use crate::heap::{self, Heap, in_library};
+use crate::object::{FinalizerResult, Hold, Object, Payload, Plan, Refusal, may_block};
+
+/// Makes a [`ForeignPtr`] with more than a value and a finalizer. It is still one allocation.
+///
+/// ```
+/// use tenure::{ForeignBuilder, ForeignPtr, Queue};
+///
+/// let render_thread = Queue::new();
+/// let device = ForeignPtr::with_finalizer(0, |id| println!("closing device {id}"));
+/// let texture = ForeignBuilder::new()
+///     .label("texture")
+///     .parent(&device)
+///     .run_on(&render_thread)
+///     .build(17, |id| println!("deleting texture {id}"))?;
+///
+/// drop((device, texture));
+/// assert_eq!(render_thread.drain(), 1); // the texture, and then its device
+/// # Ok::<(), tenure::BuildError>(())
+/// ```
+///
+/// # Signal safety
+///
+/// Inside a scope, a build with `at_exit` or a second parent fails with [`Refusal::InScope`].
+#[derive(Debug, Default)]
+#[must_use]
+pub struct ForeignBuilder<'a> {
+    heap: Option<&'a Heap>,
+    first_parent: Option<&'a Object>,
+    other_parents: Vec<&'a Object>,
+    queue: Option<&'a Queue>,
+    label: Option<&'static str>,
+    at_exit: bool,
+    refusal: Option<Refusal>,
+}
+
+impl<'a> ForeignBuilder<'a> {
+    /// A builder for a plain object in the default heap.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Allocates the object in `heap`.
+    pub fn heap(mut self, heap: &'a Heap) -> Self {
+        self.heap = Some(heap);
+        self
+    }
+
+    /// Adds a parent, which is finalized only after this object, and whose
+    /// `finalize` finalizes this object first.
+    pub fn parent(mut self, parent: &'a (impl Finalizable + ?Sized)) -> Self {
+        let parent = parent.object();
+        if self.first_parent.is_none() {
+            self.first_parent = Some(parent);
+        } else if let Err(refusal) = may_block() {
+            self.refusal = Some(refusal);
+        } else {
+            in_library(|| self.other_parents.push(parent));
+        }
+        self
+    }
+
+    /// Has the finalizers run by whoever drains `queue`, however the object ends.
+    pub fn run_on(mut self, queue: &'a Queue) -> Self {
+        self.queue = Some(queue);
+        self
+    }
+
+    /// Names the object in errors and in [`Heap::live_objects`].
+    pub fn label(mut self, label: &'static str) -> Self {
+        self.label = Some(label);
+        self
+    }
+
+    /// Finalizes the object when this process exits, if nothing has done so by then.
+    ///
+    /// This does not keep it alive, and a child of `fork` does not inherit it. An
+    /// object that is still borrowed or queued at exit is reported to
+    /// [`on_finalize_error`](crate::on_finalize_error).
+    pub fn at_exit(mut self) -> Self {
+        self.at_exit = true;
+        self
+    }
+
+    /// Makes the object. Finalizing passes `value` to `finalizer`.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the heap has no room or a parent is closed. The value is then
+    /// finalized, on the queue if there is one, so nothing leaks.
+    #[track_caller]
+    pub fn build<T, F, R>(self, value: T, finalizer: F) -> Result<ForeignPtr<T>, BuildError>
+    where
+        T: Send + 'static,
+        F: FnOnce(T) -> R + Send + 'static,
+        R: FinalizerResult,
+    {
+        // SAFETY: the payload is `Send`, and starts with the value.
+        unsafe {
+            let object = self.finish(Finalized { value, finalizer })?;
+            Ok(ForeignPtr::of_finalized::<F>(object))
+        }
+    }
+
+    /// Makes an object that has charge of a foreign pointer.
+    ///
+    /// # Errors
+    ///
+    /// As for [`build`](Self::build). A null pointer gives [`Refusal::Null`], and calls nothing.
+    ///
+    /// # Safety
+    ///
+    /// The conditions of [`ForeignPtr::from_raw`] hold.
+    #[track_caller]
+    pub unsafe fn build_raw<T, F, R>(
+        self,
+        raw: *mut T,
+        finalizer: F,
+    ) -> Result<ForeignPtr<T>, BuildError>
+    where
+        T: ?Sized,
+        F: FnOnce(*mut T) -> R + Send + 'static,
+        R: FinalizerResult,
+    {
+        let address = NonNull::new(raw).ok_or(Refusal::Null)?;
+        // SAFETY: the caller vouches for the address and for the threads.
+        unsafe {
+            let object = self.finish(Outside { address, finalizer })?;
+            Ok(ForeignPtr::from_parts(address, object))
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Any thread may finalize `payload`.
+    #[track_caller]
+    unsafe fn finish(self, payload: impl Payload) -> Result<Object, Refusal> {
+        let parents = self.first_parent.iter().chain(&self.other_parents);
+        let plan = Plan {
+            label: self.label,
+            queue: self.queue.map(Queue::core),
+            at_exit: self.at_exit,
+            parents: parents.clone().count(),
+            ..Plan::default()
+        };
+        let heap = self.heap.map_or_else(heap::default_core, Heap::core);
+        let holds = parents.map(|parent| parent.hold().ok());
+        // SAFETY: either heap has a handle, and the plan counts the parents.
+        unsafe { Object::build(heap, plan, holds, payload, self.refusal) }
+    }
+}
+
+impl<T> ForeignPtr<T> {
+    /// # Safety
+    ///
+    /// The object's payload is a `Finalized<T, F>`.
+    pub(super) unsafe fn of_finalized<F>(object: Object) -> Self {
+        // SAFETY: the value starts such a payload.
+        unsafe { Self::from_parts(object.payload::<Finalized<T, F>>().cast(), object) }
+    }
+}
+
+impl<T: ?Sized + Sync + 'static> ForeignPtr<T> {
+    /// Makes an object that is finalized before this one, and whose finalizer sees this value.
+    ///
+    /// The child keeps its parent alive, runs on its parent's queue, and lives in the default heap.
+    ///
+    /// ```
+    /// use tenure::ForeignPtr;
+    ///
+    /// let context = ForeignPtr::with_finalizer("gl", |name| println!("destroying {name}"));
+    /// let shader = context.child(7, |id, name| println!("deleting shader {id} of {name}"))?;
+    /// drop(context);
+    /// drop(shader); // the shader, and then its context
+    /// # Ok::<(), tenure::BuildError>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Fails if the heap has no room or this object is closed. The value is then finalized,
+    /// unless this object was closed before the call: with no parent for the finalizer to
+    /// see, [`BuildError::take_value`] hands the value back.
+    #[track_caller]
+    pub fn child<U, F, R>(&self, value: U, finalizer: F) -> Result<ForeignPtr<U>, BuildError>
+    where
+        U: Send + 'static,
+        F: FnOnce(U, &T) -> R + Send + 'static,
+        R: FinalizerResult,
+    {
+        let Ok(parent) = self.get_owned() else {
+            return Err(BuildError::handing_back(value));
+        };
+        let (address, hold) = OwnedRef::parts(&parent);
+        // SAFETY: the child borrows its parent until its finalizer has run. If no child can be
+        // made, `parent` does.
+        let finalizer = move |value| finalizer(value, unsafe { address.as_ref() });
+        let plan = Plan {
+            queue: hold.queue(),
+            parents: 1,
+            ..Plan::default()
+        };
+        let payload = Finalized { value, finalizer };
+        // SAFETY: the payload is `Send`, since `T` is `Sync`.
+        unsafe { build_in_default_heap(plan, iter::once(Some(hold.clone())), payload) }
+    }
+}
+
+/// # Safety
+///
+/// As for [`Object::build`].
+#[track_caller]
+pub(super) unsafe fn build_in_default_heap<T, F: FnOnce(T) -> R, R: FinalizerResult>(
+    plan: Plan<'_>,
+    parents: impl Iterator<Item = Option<Hold>>,
+    payload: Finalized<T, F>,
+) -> Result<ForeignPtr<T>, BuildError> {
+    // SAFETY: the default heap's handle is alive, and the other conditions are our own.
+    unsafe {
+        let object = Object::build(heap::default_core(), plan, parents, payload, None)?;
+        Ok(ForeignPtr::of_finalized::<F>(object))
+    }
+}
+
+/// Why an object could not be made.
+pub struct BuildError {
+    cause: Refusal,
+    value: Option<Unique<dyn Any + Send>>,
+}
+
+// SAFETY: the value is reached only through `&mut self`.
+unsafe impl Sync for BuildError {}
+
+impl BuildError {
+    #[track_caller]
+    fn handing_back<U: Send + 'static>(value: U) -> Self {
+        let value = Unique::try_new(value).ok().map(|value| {
+            let (address, hold) = value.into_parts();
+            // SAFETY: this is the same whole value.
+            unsafe { Unique::<dyn Any + Send>::from_parts(address, hold) }
+        });
+        let cause = Refusal::Closed;
+        Self { cause, value }
+    }
+
+    /// The cause: `Alloc`, `Closed` for a parent, `Null` or `InScope`.
+    pub fn cause(&self) -> Refusal {
+        self.cause
+    }
+
+    /// The value given to [`child`](ForeignPtr::child) on a closed parent, if it is a `U`.
+    ///
+    /// A value that is not taken is dropped with the error, or at once if the heap had no room.
+    pub fn take_value<U: 'static>(&mut self) -> Option<U> {
+        let (address, hold) = self
+            .value
+            .take_if(|value| (**value).is::<U>())?
+            .into_parts();
+        // SAFETY: this is the same whole value, which is a `U`.
+        Some(unsafe { Unique::<U>::from_parts(address.cast(), hold) }.into_inner())
+    }
+}
+
+impl From<Refusal> for BuildError {
+    fn from(cause: Refusal) -> Self {
+        Self { cause, value: None }
+    }
+}
+
+impl fmt::Debug for BuildError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("BuildError");
+        fields.field("cause", &self.cause).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Display for BuildError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.cause {
+            Refusal::Closed => f.write_str("cannot make the object: its parent is closed"),
+            cause => write!(f, "cannot make the object: {cause}"),
+        }
+    }
+}
+
+impl Error for BuildError {}

@@ -1,0 +1,142 @@
+//! Values that must stay on one thread, behind handles that need not.
+
+use core::marker::PhantomData;
+use core::{fmt, iter};
+use std::sync::Arc;
+
+use super::builder::{BuildError, build_in_default_heap};
+use super::payload::Finalized;
+use super::pointer::ForeignPtr;
+use crate::object::{FinalizerResult, Plan, QueueCore, WrongThread};
+use crate::os::thread::ThreadId;
+
+/// A queue that belongs to one thread, for values that must be finalized there.
+///
+/// Dropping it finalizes everything that it built. An object that is borrowed then is finalized
+/// by its last borrower if that is on this thread. Otherwise it is leaked, and reported to
+/// [`on_finalize_error`](crate::on_finalize_error) with a [`WrongThread`].
+///
+/// ```
+/// use std::rc::Rc;
+///
+/// let local = tenure::LocalQueue::new();
+/// let window = local.build(Rc::new("window"), |name| println!("closing {name}"))?;
+/// std::thread::spawn(move || drop(window)).join().unwrap();
+/// assert_eq!(local.drain(), 1);
+/// # Ok::<(), tenure::BuildError>(())
+/// ```
+///
+/// # Signal safety
+///
+/// As for [`Queue`](crate::Queue).
+pub struct LocalQueue {
+    core: Arc<QueueCore>,
+    not_send: PhantomData<*const ()>,
+}
+
+impl LocalQueue {
+    /// A queue for the calling thread.
+    pub fn new() -> Self {
+        Self {
+            core: QueueCore::new(Some(ThreadId::current())),
+            not_send: PhantomData,
+        }
+    }
+
+    /// Makes an object in the default heap. Neither `value` nor `finalizer` leaves this thread.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the heap has no room. The value is then posted to this queue, so nothing leaks.
+    #[track_caller]
+    pub fn build<T, F, R>(
+        &self,
+        value: T,
+        finalizer: F,
+    ) -> Result<ForeignPtr<ThreadBound<T>>, BuildError>
+    where
+        T: 'static,
+        F: FnOnce(T) -> R + 'static,
+        R: FinalizerResult,
+    {
+        let owner = ThreadId::current();
+        let payload = Finalized {
+            value: ThreadBound { owner, value },
+            finalizer: move |bound: ThreadBound<T>| finalizer(bound.value),
+        };
+        let plan = Plan {
+            queue: Some(&self.core),
+            owned_by_queue: true,
+            ..Plan::default()
+        };
+        // SAFETY: the queue allows only this thread to finalize the payload.
+        unsafe { build_in_default_heap(plan, iter::empty(), payload) }
+    }
+
+    /// As [`Queue::drain`](crate::Queue::drain).
+    pub fn drain(&self) -> usize {
+        self.drain_up_to(usize::MAX)
+    }
+
+    /// As [`Queue::drain_up_to`](crate::Queue::drain_up_to).
+    pub fn drain_up_to(&self, limit: usize) -> usize {
+        self.core.drain(limit)
+    }
+
+    /// As [`Queue::set_waker`](crate::Queue::set_waker).
+    pub fn set_waker(&self, waker: impl Fn() + Send + Sync + 'static) {
+        self.core.set_waker(waker);
+    }
+}
+
+impl Default for LocalQueue {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Drop for LocalQueue {
+    fn drop(&mut self) {
+        self.core.close_built();
+        self.core.shut();
+    }
+}
+
+impl fmt::Debug for LocalQueue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LocalQueue").finish_non_exhaustive()
+    }
+}
+
+/// A value that only the thread of its [`LocalQueue`] can reach.
+pub struct ThreadBound<T> {
+    owner: ThreadId,
+    value: T,
+}
+
+// SAFETY: `get` checks the thread. The wrapper exists only inside an object with a queue, which
+// `try_unique` refuses, so it is never moved, and its queue lets only the owner drop it.
+unsafe impl<T> Send for ThreadBound<T> {}
+// SAFETY: as for `Send`.
+unsafe impl<T> Sync for ThreadBound<T> {}
+
+impl<T> ThreadBound<T> {
+    /// The value.
+    ///
+    /// # Errors
+    ///
+    /// Fails on any thread but the one that made it.
+    pub fn get(&self) -> Result<&T, WrongThread> {
+        if self.owner == ThreadId::current() {
+            Ok(&self.value)
+        } else {
+            Err(WrongThread)
+        }
+    }
+}
+
+impl<T: fmt::Debug> fmt::Debug for ThreadBound<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ThreadBound").field(&self.get()).finish()
+    }
+}

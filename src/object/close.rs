@@ -1,0 +1,218 @@
+//! Closing an object, and its children before it.
+//!
+//! # Invariants
+//!
+//! - Exactly one thread sets `CLOSED`. It is the closer, and it moves the count of
+//!   borrowers to `stragglers`, which refused borrows do not touch.
+//! - Whoever takes `stragglers` to zero makes the one `Finalize` job.
+//! - A child borrows its parent, so an object with no borrower has no children.
+
+use core::ptr::{self, NonNull};
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+
+use super::failure::FinalizeError;
+use super::handle::{Hold, Object};
+use super::header::{Header, Raw};
+use super::job::{Job, Step};
+use super::roster::Roster;
+use super::state::State;
+use super::teardown::{self, Caller};
+use crate::heap::{self, AllocError, in_library};
+use crate::os::scope::Scope;
+use crate::sync::AtomicPtr;
+
+/// How far a call to [`finalize`](crate::Finalizable::finalize) got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Finalization {
+    /// Every finalizer has run.
+    Done,
+    /// The object is closed. Its finalizers are left to its last borrower, to
+    /// a queue, or to a thread that is already running them.
+    Deferred,
+}
+
+/// What an object gains with its first child.
+pub(super) struct Family {
+    pub(super) children: Roster,
+    /// The next job after this object's `CloseChildren`, since the header's link points here.
+    pub(super) link: AtomicPtr<()>,
+}
+
+impl Raw {
+    /// # Safety
+    ///
+    /// The caller borrows the object or is its closer, for as long as it uses the result.
+    pub(super) unsafe fn family<'a>(self) -> Option<&'a Family> {
+        // ORDERING: Acquire pairs with the exchange in `Hold::family`, and shows the contents.
+        let family = self.header().link.load(Acquire).cast::<Family>();
+        // SAFETY: until the last borrower leaves, the link is null or a live family.
+        unsafe { family.as_ref() }
+    }
+}
+
+impl Hold {
+    /// The object's family, made if need be.
+    pub(super) fn family(&self) -> Result<&Family, AllocError> {
+        let object = self.object().raw();
+        loop {
+            // SAFETY: we borrow the object.
+            if let Some(family) = unsafe { object.family() } {
+                return Ok(family);
+            }
+            object.state().set(State::ADDED_TO, Relaxed);
+            let block = super::place_in_library(Family {
+                children: Roster::new(),
+                link: AtomicPtr::new(ptr::null_mut()),
+            })?;
+            let (link, new) = (&object.header().link, block.as_ptr().cast());
+            // ORDERING: AcqRel pairs with `Raw::family`, here and in the thread that won.
+            if link
+                .compare_exchange(ptr::null_mut(), new, AcqRel, Acquire)
+                .is_err()
+            {
+                // SAFETY: nobody else has seen the block.
+                unsafe { heap::free_block(block.cast()) };
+            }
+        }
+    }
+
+    /// Whether the closer may have missed a child that has just joined the family.
+    pub(super) fn missed_child(&self) -> bool {
+        // ORDERING: this write and the one in `close` are ordered one way or the other. If
+        // ours is first, its Release shows the child to the closer's Acquire.
+        let before = self.object().raw().state().set(State::ADDED_TO, AcqRel);
+        before.has(State::CLOSED)
+    }
+}
+
+/// What the thread that tried to close an object must do next.
+enum Closing {
+    /// Nothing: another thread is the closer.
+    Already,
+    /// Call [`ready`].
+    Unborrowed,
+    /// Close the children, then [`leave`]: the closer counts as one more borrower.
+    Borrowed,
+}
+
+fn close(object: Raw) -> Closing {
+    // ORDERING: Acquire pairs with the Release of borrowers that have left and of
+    // `missed_child`. Release lets the latter order a late child's finalization after ours.
+    let before = object.state().set(State::CLOSED, AcqRel);
+    if before.has(State::CLOSED) {
+        return Closing::Already;
+    }
+    if before.borrows() == 0 {
+        return Closing::Unborrowed;
+    }
+    let excess = Header::UNCOUNTED - before.borrows() - 1;
+    object.header().stragglers.fetch_sub(excess, Relaxed);
+    Closing::Borrowed
+}
+
+/// Closes an object whose last handle has gone. A borrow that was forgotten leaks it.
+///
+/// # Safety
+///
+/// The caller has the handles' claim.
+pub(super) unsafe fn close_unreachable(object: Raw) {
+    if let Closing::Unborrowed = close(object) {
+        // SAFETY: we are the closer, and found no borrower.
+        unsafe { ready(object, None) };
+    }
+}
+
+/// Ends one borrow of a closed object. The last one has it finalized.
+///
+/// # Safety
+///
+/// The caller has a borrow that `stragglers` counts, or will count.
+#[inline(never)]
+pub(super) unsafe fn leave(object: Raw, caller: Caller<'_>) {
+    // ORDERING: AcqRel pairs with the other borrowers' calls, so finalization follows every use.
+    if object.header().stragglers.fetch_sub(1, AcqRel) == 1 {
+        // SAFETY: that was the last borrower.
+        unsafe { ready(object, caller) };
+    }
+}
+
+/// # Safety
+///
+/// The object is closed and has no borrower, and this is the only call.
+unsafe fn ready(object: Raw, caller: Caller<'_>) {
+    if let Some(family) = NonNull::new(object.header().link.load(Relaxed)) {
+        // SAFETY: only borrowers and the closer use the family, and it owns nothing else.
+        unsafe { heap::free_block(family.cast()) };
+    }
+    // SAFETY: the conditions of this step are our own.
+    teardown::dispatch(unsafe { Job::new(object, Step::Finalize) }, caller);
+}
+
+/// Closes the descendants of `root`, depth first and newest first, then leaves it.
+///
+/// # Safety
+///
+/// The caller is the closer of a borrowed `root`, in normal code.
+pub(super) unsafe fn close_children(root: Raw, mut caller: Caller<'_>) {
+    enum Visit {
+        Enter(Object),
+        Leave(Raw),
+    }
+    let mut path = Vec::new();
+    let expand = |path: &mut Vec<Visit>, parent: Raw| {
+        // SAFETY: we are the closer of `parent`, and have not left it.
+        let family = unsafe {
+            (parent.header().vtable.on_close)(parent);
+            parent.family()
+        };
+        let children = family.map_or_else(Vec::new, |family| family.children.open_members());
+        in_library(|| {
+            path.push(Visit::Leave(parent));
+            path.extend(children.into_iter().map(Visit::Enter));
+        });
+    };
+    expand(&mut path, root);
+    while let Some(visit) = path.pop() {
+        match visit {
+            Visit::Enter(child) => match close(child.raw()) {
+                Closing::Already => {}
+                // SAFETY: we are the closer, and found no borrower.
+                Closing::Unborrowed => unsafe { ready(child.raw(), caller.as_deref_mut()) },
+                Closing::Borrowed => expand(&mut path, child.raw()),
+            },
+            // SAFETY: this is the closer's own borrow.
+            Visit::Leave(parent) => unsafe { leave(parent, caller.as_deref_mut()) },
+        }
+    }
+}
+
+impl Object {
+    /// Closes the object and its descendants, and finalizes what can be finalized now.
+    pub(super) fn close(&self, caller: Caller<'_>) {
+        let object = self.raw();
+        // SAFETY: each arm is what `Closing` asks of the closer.
+        unsafe {
+            match close(object) {
+                Closing::Already => {}
+                Closing::Unborrowed => ready(object, caller),
+                Closing::Borrowed if Scope::current().is_normal() => close_children(object, caller),
+                Closing::Borrowed if object.family().is_some() => {
+                    teardown::dispatch(Job::new(object, Step::CloseChildren), None);
+                }
+                Closing::Borrowed => leave(object, None),
+            }
+        }
+    }
+
+    pub(crate) fn finalize(&self) -> Result<Finalization, FinalizeError> {
+        let mut errors = FinalizeError::new(self.raw().label());
+        self.close(Some(&mut errors));
+        errors.into_result()?;
+        Ok(if self.is_finalized() {
+            Finalization::Done
+        } else {
+            Finalization::Deferred
+        })
+    }
+}

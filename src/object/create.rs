@@ -1,0 +1,305 @@
+//! Making an object.
+
+use core::alloc::Layout;
+use core::marker::PhantomData;
+use core::mem::{self, ManuallyDrop};
+use core::panic::Location;
+use core::ptr::NonNull;
+use std::sync::Arc;
+
+use super::error::Refusal;
+use super::extras::{Extras, Tie};
+use super::handle::{Hold, Object};
+use super::header::{Header, Payload, Raw, VTableOf};
+use super::queue::QueueCore;
+use super::roster::{Roster, Seat};
+use super::state::{AtomicState, State};
+use super::{audit, exit, tracker};
+use crate::heap::{self, AllocCause, AllocError, HeapCore};
+use crate::os::process_id;
+use crate::os::scope::Scope;
+use crate::sync::plain::AtomicBool;
+
+/// The extras that an object is to have.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Plan<'a> {
+    pub(crate) label: Option<&'static str>,
+    pub(crate) queue: Option<&'a Arc<QueueCore>>,
+    /// Whether the queue finalizes the object when it is dropped.
+    pub(crate) owned_by_queue: bool,
+    pub(crate) at_exit: bool,
+    pub(crate) parents: usize,
+}
+
+impl Plan<'_> {
+    fn is_tied(&self) -> bool {
+        self.queue.is_some() || self.at_exit || self.parents > 0
+    }
+}
+
+/// A block with a header and room for a `P`, which no other thread can see yet.
+pub(crate) struct Draft<P> {
+    object: Raw,
+    has_extras: bool,
+    payload: PhantomData<P>,
+}
+
+/// The layout of `before` bytes, a header, a `P` and `tail` bytes, and the header's offset in it.
+#[inline]
+fn layout_of<P>(before: usize, tail: usize) -> Result<(Layout, usize), AllocError> {
+    let align = align_of::<P>().max(align_of::<Header>());
+    let offset = before.next_multiple_of(align);
+    let size = (offset + Header::offset_of::<P>() + size_of::<P>()).saturating_add(tail);
+    match Layout::from_size_align(size, align) {
+        Ok(layout) => Ok((layout, offset)),
+        Err(_) => Err(AllocError::from(AllocCause::TooLarge)),
+    }
+}
+
+#[inline]
+fn first_state(counts: State, has_extras: bool) -> State {
+    if has_extras {
+        counts | State::EXTRAS
+    } else {
+        counts
+    }
+}
+
+impl<P: Payload> Draft<P> {
+    /// An object with no extras but what its heap asks for, and `tail` bytes after the `P`.
+    ///
+    /// # Safety
+    ///
+    /// A handle of `heap` is alive.
+    #[inline]
+    #[track_caller]
+    pub(crate) unsafe fn new(heap: &'static HeapCore, tail: usize) -> Result<Self, AllocError> {
+        if heap.is_tracked() {
+            // SAFETY: the condition is our own.
+            return unsafe { Self::with_extras(heap, tail, &Plan::default()) };
+        }
+        let (layout, _) = layout_of::<P>(0, tail)?;
+        // SAFETY: a handle is alive, and the block starts with room for a header.
+        Ok(unsafe { Self::at(heap.alloc_object(layout)?.cast(), false) })
+    }
+
+    /// # Safety
+    ///
+    /// `header` is in a new block, with room for the payload.
+    #[inline]
+    unsafe fn at(header: NonNull<Header>, has_extras: bool) -> Self {
+        let state = first_state(State::HANDLE, has_extras);
+        // SAFETY: the block is ours.
+        let object = unsafe {
+            header.write(Header::new(state, VTableOf::<P>::VTABLE));
+            Raw::new(header)
+        };
+        audit::note_created(object);
+        Self {
+            object,
+            has_extras,
+            payload: PhantomData,
+        }
+    }
+
+    /// Leaves room for the plan's parents, and takes every other seat.
+    ///
+    /// # Safety
+    ///
+    /// A handle of `heap` is alive.
+    #[inline(never)]
+    #[track_caller]
+    unsafe fn with_extras(
+        heap: &'static HeapCore,
+        tail: usize,
+        plan: &Plan<'_>,
+    ) -> Result<Self, AllocError> {
+        let tracker = heap.is_tracked().then(|| tracker::of(heap)).transpose()?;
+        let owner = plan.queue.filter(|_| plan.owned_by_queue);
+        let seats = [
+            tracker.map(|roster| (roster, Tie::Tracker)),
+            owner.map(|queue| (&queue.built, Tie::LocalQueue)),
+            plan.at_exit.then(|| {
+                let process = process_id();
+                (exit::roster(), Tie::AtExit { process })
+            }),
+        ];
+        let count = plan.parents + seats.iter().flatten().count();
+        let (layout, offset) =
+            layout_of::<P>(count * size_of::<Seat>() + size_of::<Extras>(), tail)?;
+        // SAFETY: a handle is alive, and the layout has room for all that is written.
+        unsafe {
+            let block = heap.alloc_object(layout)?;
+            let header = block.add(offset);
+            header.cast::<Extras>().sub(1).write(Extras {
+                block,
+                label: plan.label,
+                location: Location::caller(),
+                queue: ManuallyDrop::new(plan.queue.cloned()),
+                seats: 0,
+                is_tied: plan.is_tied(),
+                has_stranded_child: AtomicBool::new(false),
+            });
+            let mut draft = Self::at(header.cast(), true);
+            for (roster, tie) in seats.into_iter().flatten() {
+                draft.add_seat(roster, tie);
+            }
+            Ok(draft)
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The block has room for one more seat, and `tie` keeps `roster` alive.
+    unsafe fn add_seat(&mut self, roster: &Roster, tie: Tie) {
+        // SAFETY: the block is ours alone, and seats grow down from the extras.
+        unsafe {
+            let mut extras = self.object.as_ptr().cast::<Extras>().sub(1);
+            extras.as_mut().seats += 1;
+            let seat = extras.cast::<Seat>().sub(extras.as_ref().seats);
+            seat.write(Seat::new(roster, self.object, tie));
+        }
+    }
+
+    #[inline]
+    pub(crate) fn payload(&self) -> NonNull<P> {
+        self.object.payload()
+    }
+
+    /// # Safety
+    ///
+    /// The payload is initialized, and may be finalized on any thread that the queue allows.
+    #[inline]
+    pub(crate) unsafe fn publish(self) -> Object {
+        let (object, has_extras) = (self.object, self.has_extras);
+        mem::forget(self);
+        // SAFETY: the object is complete, and its header counts this handle.
+        unsafe {
+            if has_extras {
+                object.join_rosters();
+            }
+            Object::first(object)
+        }
+    }
+
+    /// Publishes an object that is borrowed from the start, so that `finalize_all` cannot end it.
+    ///
+    /// # Safety
+    ///
+    /// As for [`publish`](Self::publish).
+    #[inline]
+    pub(crate) unsafe fn publish_held(self) -> Hold {
+        let state = AtomicState::new(first_state(State::HOLD, self.has_extras));
+        // SAFETY: the header is still ours alone, and then counts the borrow.
+        unsafe {
+            (&raw mut (*self.object.as_ptr().as_ptr()).state).write(state);
+            Hold::from_counted(self.publish())
+        }
+    }
+}
+
+impl<P> Drop for Draft<P> {
+    fn drop(&mut self) {
+        // SAFETY: nobody else has seen the object.
+        unsafe {
+            self.object.release_ties();
+            self.object.free(self.object.block());
+        }
+    }
+}
+
+impl Object {
+    /// Makes an object as planned. A failure finalizes the payload.
+    ///
+    /// `parents` gives `None` for a parent that is closed. `refusal` is a
+    /// failure that the caller has already met.
+    ///
+    /// # Safety
+    ///
+    /// A handle of `heap` is alive, `parents` has at most `plan.parents` items,
+    /// and the payload may be finalized here or on any thread that the queue allows.
+    #[track_caller]
+    pub(crate) unsafe fn build<P: Payload>(
+        heap: &'static HeapCore,
+        mut plan: Plan<'_>,
+        parents: impl Iterator<Item = Option<Hold>>,
+        payload: P,
+        mut refusal: Option<Refusal>,
+    ) -> Result<Self, Refusal> {
+        if plan.at_exit {
+            if let Err(cause) = exit::install_hook() {
+                plan.at_exit = false;
+                refusal = Some(cause);
+            }
+        }
+        // SAFETY: a handle of each heap is alive.
+        let drafted = unsafe {
+            let first = if plan.is_tied() || plan.label.is_some() {
+                Draft::with_extras(heap, 0, &plan)
+            } else {
+                Draft::new(heap, 0)
+            };
+            match first {
+                // The finalizer should not run here, and only an object can be posted.
+                Err(error) if plan.queue.is_some() || !Scope::current().is_normal() => {
+                    refusal = Some(error.into());
+                    Draft::with_extras(heap::library().core(), 0, &plan).or(Err(error))
+                }
+                first => first,
+            }
+        };
+        let mut draft = match drafted {
+            Ok(draft) => draft,
+            Err(error) => {
+                discard(payload, plan.label);
+                return Err(error.into());
+            }
+        };
+        for parent in parents {
+            let Some(parent) = parent else {
+                refusal = Some(Refusal::Closed);
+                continue;
+            };
+            match parent
+                .family()
+                .map(|family| NonNull::from(&family.children))
+            {
+                // SAFETY: the plan left room, and the hold keeps the family.
+                Ok(roster) => unsafe { draft.add_seat(roster.as_ref(), Tie::Parent(parent)) },
+                Err(error) => {
+                    discard(payload, plan.label);
+                    return Err(error.into());
+                }
+            }
+        }
+        // SAFETY: the block has room for the payload, which the caller vouches for.
+        let object = unsafe {
+            draft.payload().write(payload);
+            draft.publish()
+        };
+        // A parent's closer may already be finalizing the object, so only a borrow keeps its ties.
+        let is_orphan = plan.parents > 0
+            && object.borrow().map_or(true, |_borrow| {
+                // SAFETY: we borrow the object.
+                let mut seats = unsafe { object.raw().seats() }.iter();
+                seats.any(|seat| matches!(&seat.tie, Tie::Parent(parent) if parent.missed_child()))
+            });
+        match refusal.or(is_orphan.then_some(Refusal::Closed)) {
+            None => Ok(object),
+            Some(refusal) => {
+                object.close(None);
+                Err(refusal)
+            }
+        }
+    }
+}
+
+/// Finalizes a payload that no object could be made for.
+#[cold]
+pub(crate) fn discard<P: Payload>(payload: P, label: Option<&'static str>) {
+    let mut payload = ManuallyDrop::new(payload);
+    // SAFETY: the payload is ours, and is not used again.
+    if let Some(caught) = unsafe { P::finalize(NonNull::from(&mut *payload), false) } {
+        caught.report(label, P::type_name());
+    }
+}

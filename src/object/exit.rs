@@ -1,0 +1,58 @@
+//! Finalizing objects when the process exits.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::error::Refusal;
+use super::extras::Tie;
+use super::failure::Caught;
+use super::handle::Object;
+use super::may_block;
+use super::roster::{Roster, Seat};
+use super::tracker::LiveObject;
+use crate::heap::{AllocCause, AllocError};
+use crate::os::process_id;
+use crate::sync::{global, plain};
+
+global! {
+    static AT_EXIT: Roster = Roster::new();
+}
+
+/// The last process to register an object, or zero before the hook is installed.
+/// A child of `fork` that registered nothing does not even take the roster's lock.
+static REGISTRANT: plain::AtomicU32 = plain::AtomicU32::new(0);
+
+pub(super) fn roster() -> &'static Roster {
+    &AT_EXIT
+}
+
+pub(super) fn install_hook() -> Result<(), Refusal> {
+    may_block()?;
+    if cfg!(tenure_model) {
+        // A model ends, but its process goes on.
+        return Ok(());
+    }
+    // SAFETY: the hook may run at any time.
+    if REGISTRANT.swap(process_id(), Relaxed) == 0 && unsafe { libc::atexit(hook) } != 0 {
+        REGISTRANT.store(0, Relaxed);
+        return Err(AllocError::from(AllocCause::OutOfMemory).into());
+    }
+    Ok(())
+}
+
+extern "C" fn hook() {
+    let this_process = process_id();
+    if REGISTRANT.load(Relaxed) != this_process || may_block().is_err() {
+        return;
+    }
+    let ours = |seat: &Seat| {
+        matches!(seat.tie, Tie::AtExit { process } if process == this_process)
+            .then_some(seat.object)
+    };
+    let open = AT_EXIT.collect(|seat| Object::upgrade(ours(seat)?));
+    for object in open.into_iter().rev() {
+        object.close(None);
+    }
+    for left in AT_EXIT.collect(|seat| LiveObject::of(ours(seat)?)) {
+        Caught::left_at_exit().report(left.label, left.type_name);
+    }
+}

@@ -1,0 +1,152 @@
+//! What only some objects have: a label, a queue, parents, and seats in other rosters.
+//!
+//! All of it lies before the header, in the object's own block, and is fixed
+//! before any other thread can see the object.
+
+use core::mem::ManuallyDrop;
+use core::panic::Location;
+use core::ptr::{self, NonNull};
+use core::slice;
+use core::sync::atomic::Ordering::Relaxed;
+use std::sync::Arc;
+
+use super::handle::Hold;
+use super::header::Raw;
+use super::queue::QueueCore;
+use super::roster::Seat;
+use crate::sync::plain::AtomicBool;
+
+/// Why an object is in a roster, and what keeps that roster alive.
+pub(super) enum Tie {
+    /// The roster is this parent's family.
+    Parent(Hold),
+    /// The object's block keeps its heap, and the heap its tracker.
+    Tracker,
+    /// The roster belongs to the object's queue.
+    LocalQueue,
+    /// The roster is static.
+    AtExit { process: u32 },
+}
+
+pub(super) struct Extras {
+    pub(super) block: NonNull<u8>,
+    pub(super) label: Option<&'static str>,
+    pub(super) location: &'static Location<'static>,
+    /// Released with the other ties.
+    pub(super) queue: ManuallyDrop<Option<Arc<QueueCore>>>,
+    /// How many seats precede this.
+    pub(super) seats: usize,
+    /// Whether a queue, a parent or the exit hook has a say in the object's end.
+    pub(super) is_tied: bool,
+    /// Set on the parent of a child that could not be finalized.
+    pub(super) has_stranded_child: AtomicBool,
+}
+
+impl Raw {
+    pub(super) fn is_tied(self) -> bool {
+        self.extras().is_some_and(|extras| extras.is_tied)
+    }
+
+    fn seats_ptr(self) -> *mut [Seat] {
+        let count = self.extras().map_or(0, |extras| extras.seats);
+        if count == 0 {
+            return ptr::slice_from_raw_parts_mut(NonNull::dangling().as_ptr(), 0);
+        }
+        let end = self.as_ptr().as_ptr().cast::<Extras>().wrapping_sub(1);
+        ptr::slice_from_raw_parts_mut(end.cast::<Seat>().wrapping_sub(count), count)
+    }
+
+    /// # Safety
+    ///
+    /// The ties are not released while the result is in use.
+    pub(super) unsafe fn seats<'a>(self) -> &'a [Seat] {
+        let seats = self.seats_ptr();
+        // SAFETY: that many initialized seats precede the extras.
+        unsafe { slice::from_raw_parts(seats.cast(), seats.len()) }
+    }
+
+    /// # Safety
+    ///
+    /// The ties are not released while the result is in use.
+    pub(super) unsafe fn queue<'a>(self) -> Option<&'a Arc<QueueCore>> {
+        let queue = ptr::from_ref(&*self.extras()?.queue);
+        // SAFETY: the block outlives the ties.
+        unsafe { (*queue).as_ref() }
+    }
+
+    /// Whether the object must be leaked, because this is not the thread that it
+    /// or a child had to end on. If so its parents are leaked too.
+    ///
+    /// # Safety
+    ///
+    /// The caller is finalizing the object.
+    pub(super) unsafe fn is_stranded(self) -> bool {
+        let Some(extras) = self.extras() else {
+            return false;
+        };
+        let is_stranded = extras.has_stranded_child.load(Relaxed)
+            || extras
+                .queue
+                .as_ref()
+                .is_some_and(|queue| !queue.may_run_here());
+        if is_stranded {
+            // SAFETY: the ties outlast finalization.
+            for seat in unsafe { self.seats() } {
+                let Tie::Parent(parent) = &seat.tie else {
+                    continue;
+                };
+                // Such a parent has the same queue, and so has extras.
+                if let Some(extras) = parent.object().raw().extras() {
+                    extras.has_stranded_child.store(true, Relaxed);
+                }
+            }
+        }
+        is_stranded
+    }
+
+    /// # Safety
+    ///
+    /// The object is new and complete, and this is the only call.
+    pub(super) unsafe fn join_rosters(self) {
+        // SAFETY: each tie keeps its roster, and the seats stay until `leave_rosters`.
+        unsafe {
+            for seat in self.seats() {
+                seat.roster.as_ref().join(seat);
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The object's finalizers have run, and this is the only call.
+    pub(super) unsafe fn leave_rosters(self) {
+        // SAFETY: each tie keeps its roster, which the seat joined at the start.
+        unsafe {
+            for seat in self.seats() {
+                seat.roster.as_ref().leave(seat);
+            }
+        }
+    }
+
+    /// Lets go of the queue and the parents, the last named first.
+    ///
+    /// # Safety
+    ///
+    /// The object is in no roster and no queue, and this is the only call.
+    pub(super) unsafe fn release_ties(self) {
+        if let Some(extras) = self.extras() {
+            // SAFETY: nothing reads the queue or the seats again.
+            unsafe {
+                drop(ptr::read(&*extras.queue));
+                self.seats_ptr().drop_in_place();
+            }
+        }
+    }
+}
+
+impl Hold {
+    pub(crate) fn queue(&self) -> Option<&Arc<QueueCore>> {
+        // SAFETY: our borrow keeps the object from being finalized.
+        unsafe { self.object().raw().queue() }
+    }
+}

@@ -1,0 +1,87 @@
+//! The heap object: counts, state, finalizer registry, parents, queues and tracking.
+//!
+//! This layer erases the value's type; `foreign` and `var` put it back.
+//! docs/design/objects.md tells the protocols role by role.
+//!
+//! # Invariants
+//!
+//! - Counting, closing and posting take no lock, so any scope may do them.
+//! - Finalizers run only in normal code, and never under a lock of this crate.
+//! - Nothing here unwinds because of a user's finalizer, hook or waker.
+
+mod audit;
+mod close;
+mod create;
+mod error;
+mod exit;
+mod extras;
+mod failure;
+mod handle;
+mod header;
+mod job;
+mod queue;
+mod registry;
+mod roster;
+mod state;
+mod teardown;
+mod tracker;
+mod wait;
+mod waker;
+
+pub use close::Finalization;
+pub(crate) use create::{Draft, Plan, discard};
+pub use error::{Closed, FinalizeAllError, Refusal, Rejected, WaitError, WrongThread};
+pub(crate) use failure::{Caught, guarded};
+pub use failure::{Failure, FinalizeError, FinalizerResult, on_finalize_error};
+pub use handle::Object;
+pub(crate) use handle::{Borrow, Hold, WeakObject};
+pub(crate) use header::Payload;
+pub(crate) use queue::{QueueCore, run_deferred};
+pub(crate) use registry::Turn;
+pub(crate) use teardown::postponing;
+pub use tracker::LiveObject;
+pub(crate) use tracker::{finalize_all, live_count};
+
+use core::alloc::Layout;
+use core::ptr::NonNull;
+
+use crate::heap::{AllocError, in_library, library};
+use crate::os::scope::Scope;
+use crate::sync::lock::Mutex;
+
+/// Runs `body`, which holds no user's code, under `mutex`.
+///
+/// What the lock and `body` allocate belongs to the library heap.
+pub(crate) fn locked<T, R>(mutex: &Mutex<T>, body: impl FnOnce(&mut T) -> R) -> R {
+    in_library(|| body(&mut mutex.lock()))
+}
+
+/// Refuses a call that would lock or wait inside a scope.
+pub(crate) fn may_block() -> Result<(), Refusal> {
+    if Scope::current().is_normal() {
+        Ok(())
+    } else {
+        Err(Refusal::InScope)
+    }
+}
+
+/// Moves `value` into a block of the library heap. Unlike `Box::new`, this is signal-safe.
+pub(crate) fn place_in_library<T>(value: T) -> Result<NonNull<T>, AllocError> {
+    // SAFETY: the library heap's handle is never dropped, and the new block fits a `T`.
+    unsafe {
+        let block = library().core().alloc(Layout::new::<T>())?.cast();
+        block.write(value);
+        Ok(block)
+    }
+}
+
+/// Makes a constructor `const`, except in a model: loom's primitives have no such constructor.
+macro_rules! const_unless_model {
+    ($vis:vis fn $name:ident() -> Self $body:block) => {
+        #[cfg(not(tenure_model))]
+        $vis const fn $name() -> Self $body
+        #[cfg(tenure_model)]
+        $vis fn $name() -> Self $body
+    };
+}
+pub(crate) use const_unless_model;

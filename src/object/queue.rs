@@ -1,0 +1,170 @@
+//! Queues of jobs, and the choice of the queue that a job goes to.
+//!
+//! # Invariants
+//!
+//! - Posting takes no lock and allocates nothing.
+//! - Once a job is pushed, its object and the object's share of the queue may be gone.
+
+use core::ptr::NonNull;
+use std::sync::Arc;
+
+use super::job::{Job, JobStack, Mailbox, Step};
+use super::roster::Roster;
+use super::waker::WakerSlot;
+use super::{locked, may_block, teardown};
+use crate::heap::in_library;
+use crate::os::scope::Scope;
+use crate::os::thread::ThreadId;
+use crate::sync::global;
+use crate::sync::lock::{Bell, Mutex};
+
+global! {
+    /// What signal scopes have posted. It is never shut.
+    static DEFERRED: Mailbox = Mailbox::new();
+}
+
+/// What a queue's handles share with the objects that run on it.
+pub(crate) struct QueueCore {
+    mailbox: Mailbox,
+    /// Jobs taken from the mailbox, oldest on top.
+    backlog: Mutex<JobStack>,
+    /// The only thread that may finalize, for a `LocalQueue`.
+    owner: Option<ThreadId>,
+    /// What a `LocalQueue` has built.
+    pub(super) built: Roster,
+    waker: WakerSlot,
+    /// Wakes the thread of `Queue::spawn`.
+    pub(crate) bell: Bell,
+}
+
+/// Posts a job to its object's queue, else to the scope's. Hands it back if it should run here.
+pub(super) fn post(mut job: Job) -> Result<(), Job> {
+    let scope = Scope::current();
+    // SAFETY: until `Complete`, the job keeps the ties.
+    let own = matches!(job.step(), Step::CloseChildren | Step::Finalize)
+        .then(|| unsafe { job.object().queue() });
+    if let Some(queue) = own.flatten() {
+        // A model cannot poll, so its scopes must ring.
+        let to_wake = (scope.is_normal() || cfg!(tenure_model)).then(|| Arc::clone(queue));
+        match queue.mailbox.push(job) {
+            Ok(()) => {
+                if let Some(queue) = to_wake {
+                    queue.wake(scope);
+                }
+                return Ok(());
+            }
+            Err(refused) => job = refused,
+        }
+    }
+    match scope {
+        Scope::Normal => Err(job),
+        Scope::Signal => DEFERRED.push(job),
+        Scope::Realtime(queue) => {
+            // SAFETY: only `QueueCore::scope` makes this variant, and its caller keeps the queue.
+            let queue = unsafe { queue.cast::<QueueCore>().as_ref() };
+            let posted = queue.mailbox.push(job).or_else(|job| DEFERRED.push(job));
+            if cfg!(tenure_model) {
+                queue.wake(scope);
+            }
+            posted
+        }
+    }
+}
+
+/// Runs a job that was posted. Returns 1 if it was one that a user can count.
+fn run_posted(job: Job) -> usize {
+    let counts = job.step() != Step::Free;
+    teardown::run(job, None);
+    usize::from(counts)
+}
+
+/// Runs what signal scopes have posted so far, oldest first.
+pub(crate) fn run_deferred() -> usize {
+    let mut jobs = JobStack::new();
+    jobs.pour(DEFERRED.take());
+    core::iter::from_fn(|| jobs.pop()).map(run_posted).sum()
+}
+
+impl QueueCore {
+    pub(crate) fn new(owner: Option<ThreadId>) -> Arc<Self> {
+        in_library(|| {
+            Arc::new(Self {
+                mailbox: Mailbox::new(),
+                backlog: Mutex::new(JobStack::new()),
+                owner,
+                built: Roster::new(),
+                waker: WakerSlot::new(),
+                bell: Bell::default(),
+            })
+        })
+    }
+
+    /// The real-time scope that posts here. The queue must outlive it.
+    pub(crate) fn scope(&self) -> Scope {
+        Scope::Realtime(NonNull::from(self).cast())
+    }
+
+    pub(super) fn may_run_here(&self) -> bool {
+        self.owner.is_none_or(|owner| owner == ThreadId::current())
+    }
+
+    fn wake(&self, scope: Scope) {
+        self.bell.ring();
+        if scope.is_normal() {
+            self.waker.wake();
+        }
+    }
+
+    pub(crate) fn set_waker(&self, waker: impl Fn() + Send + Sync + 'static) {
+        self.waker.set(Some(in_library(|| Box::new(waker))));
+        if locked(&self.backlog, |backlog| {
+            !backlog.is_empty() || !self.mailbox.is_empty()
+        }) {
+            self.waker.wake();
+        }
+    }
+
+    fn pop(&self) -> Option<Job> {
+        locked(&self.backlog, |backlog| {
+            if backlog.is_empty() {
+                backlog.pour(self.mailbox.take());
+            }
+            backlog.pop()
+        })
+    }
+
+    /// Runs at most `limit` jobs, oldest first, and none inside a scope.
+    pub(crate) fn drain(&self, limit: usize) -> usize {
+        let mut ran = 0;
+        while ran < limit && may_block().is_ok() {
+            let Some(job) = self.pop() else { break };
+            ran += run_posted(job);
+        }
+        ran
+    }
+
+    /// Closes what a `LocalQueue` built, newest first.
+    pub(crate) fn close_built(&self) {
+        if may_block().is_ok() {
+            for object in self.built.open_members().into_iter().rev() {
+                object.close(None);
+            }
+        }
+    }
+
+    /// Runs what has been posted. Later arrivals count as having no queue.
+    pub(crate) fn shut(&self) {
+        self.drain(usize::MAX);
+        let mut jobs = JobStack::new();
+        let mut backlog = locked(&self.backlog, |backlog| {
+            jobs.pour(self.mailbox.shut());
+            core::mem::take(backlog)
+        });
+        while let Some(job) = backlog.pop().or_else(|| jobs.pop()) {
+            teardown::dispatch(job, None);
+        }
+        if may_block().is_ok() {
+            self.waker.set(None);
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! A set of unfinalized objects in order of arrival: a parent's children, a
+//! tracked heap's objects, what a `LocalQueue` built, or what closes at exit.
+//!
+//! # Invariants
+//!
+//! - Any thread or handler may join, by pushing onto `arrivals`.
+//! - Reading and leaving happen in normal code, under the lock, after moving the arrivals over.
+//! - A seat is part of its object's block, and leaves before the finalization's claim goes.
+
+use core::cell::Cell;
+use core::ptr::{self, NonNull};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::extras::Tie;
+use super::handle::Object;
+use super::header::Raw;
+use super::{const_unless_model, locked};
+use crate::sync::lock::Mutex;
+use crate::sync::{AtomicPtr, plain};
+
+/// An object's place in one roster.
+pub(super) struct Seat {
+    older: Cell<*const Seat>,
+    newer: Cell<*const Seat>,
+    pub(super) roster: NonNull<Roster>,
+    pub(super) object: Raw,
+    pub(super) tie: Tie,
+}
+
+impl Seat {
+    pub(super) fn new(roster: &Roster, object: Raw, tie: Tie) -> Self {
+        Self {
+            older: Cell::new(ptr::null()),
+            newer: Cell::new(ptr::null()),
+            roster: NonNull::from(roster),
+            object,
+            tie,
+        }
+    }
+}
+
+/// The newest seat of a doubly linked list.
+struct Newest(*const Seat);
+
+// SAFETY: the links are used only under the lock, and the rest of a seat does not change.
+unsafe impl Send for Newest {}
+
+pub(super) struct Roster {
+    arrivals: AtomicPtr<Seat>,
+    seated: Mutex<Newest>,
+    count: plain::AtomicUsize,
+}
+
+impl Roster {
+    const_unless_model! {
+        pub(super) fn new() -> Self {
+            Self {
+                arrivals: AtomicPtr::new(ptr::null_mut()),
+                seated: Mutex::new(Newest(ptr::null())),
+                count: plain::AtomicUsize::new(0),
+            }
+        }
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.count.load(Relaxed)
+    }
+
+    /// # Safety
+    ///
+    /// The seat is new, and stays where it is until it has left.
+    pub(super) unsafe fn join(&self, seat: &Seat) {
+        self.count.fetch_add(1, Relaxed);
+        let new = ptr::from_ref(seat).cast_mut();
+        let mut newest = self.arrivals.load(Relaxed);
+        loop {
+            seat.older.set(newest);
+            // ORDERING: Release pairs with the Acquire in `with_seated`, and shows the object.
+            match self
+                .arrivals
+                .compare_exchange_weak(newest, new, Release, Relaxed)
+            {
+                Ok(_) => return,
+                Err(newer) => newest = newer,
+            }
+        }
+    }
+
+    fn with_seated<R>(&self, body: impl FnOnce(&mut Newest) -> R) -> R {
+        locked(&self.seated, |newest| {
+            // ORDERING: Acquire pairs with the Release in `join`.
+            let arrivals = self.arrivals.swap(ptr::null_mut(), Acquire);
+            // SAFETY: seats stay until they leave, which takes the lock that we hold.
+            unsafe {
+                if let Some(mut seat) = arrivals.as_ref() {
+                    while let Some(older) = seat.older.get().as_ref() {
+                        older.newer.set(seat);
+                        seat = older;
+                    }
+                    seat.older.set(newest.0);
+                    if let Some(older) = newest.0.as_ref() {
+                        older.newer.set(seat);
+                    }
+                    newest.0 = arrivals;
+                }
+            }
+            body(newest)
+        })
+    }
+
+    /// # Safety
+    ///
+    /// The seat has joined this roster, and has not left it.
+    pub(super) unsafe fn leave(&self, seat: &Seat) {
+        self.with_seated(|newest| {
+            let (older, newer) = (seat.older.get(), seat.newer.get());
+            // SAFETY: the neighbours stay until they leave, which takes the lock that we hold.
+            unsafe {
+                if let Some(older) = older.as_ref() {
+                    older.newer.set(newer);
+                }
+                match newer.as_ref() {
+                    Some(newer) => newer.older.set(older),
+                    None => newest.0 = older,
+                }
+            }
+        });
+        self.count.fetch_sub(1, Relaxed);
+    }
+
+    /// What `pick` makes of each member, oldest first. It runs under the lock.
+    pub(super) fn collect<T>(&self, mut pick: impl FnMut(&Seat) -> Option<T>) -> Vec<T> {
+        self.with_seated(|newest| {
+            let mut picked = Vec::new();
+            let mut next = newest.0;
+            // SAFETY: seats stay until they leave, which takes the lock that we hold.
+            while let Some(seat) = unsafe { next.as_ref() } {
+                picked.extend(pick(seat));
+                next = seat.older.get();
+            }
+            picked.reverse();
+            picked
+        })
+    }
+
+    /// A handle of each member that nobody has begun to close, oldest first.
+    pub(super) fn open_members(&self) -> Vec<Object> {
+        self.collect(|seat| Object::upgrade(seat.object))
+    }
+}

@@ -1,0 +1,220 @@
+//! Running an object's finalizers: where, in what order, and on how much stack.
+//!
+//! # Invariants
+//!
+//! - At most `MAX_DEPTH` finalizations nest on a thread. Deeper ones join the
+//!   thread's work list, which the innermost one empties.
+//! - An object releases its parents only after the work that it caused is done.
+
+use core::cell::Cell;
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::failure::{Caught, FinalizeError};
+use super::header::Raw;
+use super::job::{Job, JobStack, Step};
+use super::state::State;
+use super::{close, queue, wait};
+use crate::os::scope::Scope;
+use crate::sync::local;
+
+/// The documented limit on nested finalizations.
+const MAX_DEPTH: u32 = 16;
+
+/// Where errors go if somebody is waiting for them. Otherwise they go to the hook.
+pub(super) type Caller<'a> = Option<&'a mut FinalizeError>;
+
+struct Teardown {
+    depth: Cell<u32>,
+    /// The work list, newest on top.
+    postponed: Cell<JobStack>,
+}
+
+local! {
+    static TEARDOWN: Teardown = Teardown {
+        depth: Cell::new(0),
+        postponed: Cell::new(JobStack::new()),
+    };
+}
+
+/// Restores the depth when dropped.
+struct Level<'a>(&'a Teardown, u32);
+
+impl Drop for Level<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.depth.set(self.1);
+    }
+}
+
+impl Teardown {
+    /// Goes one level down, unless that is too deep.
+    #[inline]
+    fn descend(&self) -> Option<Level<'_>> {
+        let depth = self.depth.get();
+        (depth < MAX_DEPTH).then(|| Level(self, self.depth.replace(depth + 1)))
+    }
+
+    /// Empties the work list.
+    #[inline]
+    fn settle(&self) {
+        let postponed = self.postponed.take();
+        if !postponed.is_empty() {
+            self.work_through(postponed);
+        }
+    }
+
+    /// Takes the jobs in the order that deeper recursion would have.
+    #[cold]
+    fn work_through(&self, postponed: JobStack) {
+        let mut agenda = JobStack::new();
+        agenda.pour(postponed);
+        while let Some(job) = agenda.pop() {
+            if let Some(rest) = take_step(job, None) {
+                agenda.push(rest);
+            }
+            agenda.pour(self.postponed.take());
+        }
+    }
+}
+
+/// Ends an object that has only its own value to finalize, without writing to its header.
+/// Returns false, having done nothing, in a scope or too deep in other finalizations.
+///
+/// # Safety
+///
+/// The object has no flag but `VIEWED`, and the caller has its only handle.
+#[inline(never)]
+pub(super) unsafe fn try_end_plain(object: Raw) -> bool {
+    if !Scope::current().is_normal() {
+        return false;
+    }
+    if let Some(finalize) = object.header().vtable.finalize {
+        let ran = TEARDOWN.with(|teardown| {
+            let Some(_level) = teardown.descend() else {
+                return false;
+            };
+            // SAFETY: nobody else can reach the value.
+            if let Some(caught) = unsafe { finalize(object, false) } {
+                caught.report(None, object.type_name());
+            }
+            teardown.settle();
+            true
+        });
+        if !ran {
+            return false;
+        }
+    }
+    // SAFETY: nobody else can reach the object, and with no extras its header starts the block.
+    unsafe { object.free(object.as_ptr().cast()) };
+    true
+}
+
+/// Sends a job to its object's queue, else to the scope's, else runs it.
+pub(super) fn dispatch(job: Job, caller: Caller<'_>) {
+    if let Err(job) = queue::post(job) {
+        run(job, caller);
+    }
+}
+
+/// Runs a job on this thread, which is in normal code.
+pub(super) fn run(job: Job, mut caller: Caller<'_>) {
+    TEARDOWN.with(|teardown| {
+        let Some(_level) = teardown.descend() else {
+            let mut postponed = teardown.postponed.take();
+            postponed.push(job);
+            return teardown.postponed.set(postponed);
+        };
+        let mut next = Some(job);
+        while let Some(job) = next {
+            next = take_step(job, caller.as_deref_mut());
+            teardown.settle();
+        }
+    });
+}
+
+/// Runs `body`, which holds a lock, and only then the finalizers that it set off.
+pub(crate) fn postponing<R>(body: impl FnOnce() -> R) -> R {
+    struct Resume<'a>(&'a Teardown, u32);
+
+    impl Drop for Resume<'_> {
+        fn drop(&mut self) {
+            self.0.depth.set(self.1);
+            if let Some(_level) = self.0.descend() {
+                self.0.settle();
+            }
+        }
+    }
+
+    TEARDOWN.with(|teardown| {
+        let _resume = Resume(teardown, teardown.depth.replace(MAX_DEPTH));
+        body()
+    })
+}
+
+/// Does one step, and returns the one that must follow the work that it caused.
+fn take_step(job: Job, caller: Caller<'_>) -> Option<Job> {
+    let object = job.object();
+    // SAFETY: a job proves the conditions of its step, and each step is taken once.
+    unsafe {
+        match job.step() {
+            Step::CloseChildren => close::close_children(object, caller),
+            Step::Finalize => {
+                finalize(object, caller);
+                return Some(Job::new(object, Step::Complete));
+            }
+            Step::Complete => {
+                object.leave_rosters();
+                wait::announce(object);
+                object.release_ties();
+                object.release_claim();
+            }
+            Step::Free => {
+                object.header().registry.drop_outcome();
+                object.free(object.block());
+            }
+        }
+    }
+    None
+}
+
+/// Runs the added finalizers, then the value's, then drops the attachments.
+///
+/// # Safety
+///
+/// The conditions of [`Step::Finalize`] hold.
+unsafe fn finalize(object: Raw, caller: Caller<'_>) {
+    let header = object.header();
+    let label = object.label();
+    let mut errors = FinalizeError::new(label);
+    let mut record = |caught: Option<Caught>| {
+        if let Some(caught) = caught {
+            errors.push(caught, label, object.type_name());
+        }
+    };
+    let added = header.registry.seal();
+    let state = header.state.load(Relaxed);
+    // SAFETY: we are finalizing the object.
+    if unsafe { object.is_stranded() } {
+        record(Some(Caught::stranded()));
+    } else {
+        // SAFETY: the value is alive until `finalize`, has no borrower, and may end on this thread.
+        unsafe {
+            (header.vtable.on_close)(object);
+            let attachments = added.run_finalizers(&mut record);
+            if let Some(finalize) = header.vtable.finalize {
+                record(finalize(object, state.has(State::DISARMED)));
+            }
+            attachments.run_all(&mut record);
+        }
+    }
+    let Err(errors) = errors.into_result() else {
+        return;
+    };
+    if state.handles() > 0 {
+        header.registry.set_outcome(&errors);
+    }
+    match caller {
+        Some(caller) => caller.append(errors),
+        None => errors.report(),
+    }
+}

@@ -1,0 +1,137 @@
+//! The objects of a tracked heap.
+
+use core::fmt;
+use core::panic::Location;
+use core::ptr::NonNull;
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::close::Finalization;
+use super::error::{FinalizeAllError, Refusal};
+use super::failure::FinalizeError;
+use super::header::Raw;
+use super::roster::Roster;
+use super::state::State;
+use super::{may_block, place_in_library};
+use crate::heap::{self, AllocError, Heap, HeapCore};
+
+/// An object that has not been finalized, as [`Heap::live_objects`] found it.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct LiveObject {
+    /// The type of its value.
+    pub type_name: &'static str,
+    /// What [`ForeignBuilder::label`](crate::ForeignBuilder::label) named it.
+    pub label: Option<&'static str>,
+    /// The call that made it.
+    pub location: &'static Location<'static>,
+    /// Whether it is closed, and waits only for a borrower or a queue.
+    pub is_closed: bool,
+}
+
+impl LiveObject {
+    pub(super) fn of(object: Raw) -> Option<Self> {
+        let extras = object.extras()?;
+        Some(Self {
+            type_name: object.type_name(),
+            label: extras.label,
+            location: extras.location,
+            is_closed: object.state().load(Relaxed).has(State::CLOSED),
+        })
+    }
+}
+
+impl fmt::Display for LiveObject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.type_name)?;
+        if let Some(label) = self.label {
+            write!(f, " {label:?}")?;
+        }
+        write!(f, ", made at {}", self.location)
+    }
+}
+
+fn existing(heap: &HeapCore) -> Option<&Roster> {
+    // SAFETY: only `of` fills the word, and the roster stays until the heap ends.
+    unsafe { heap.extension().get().cast::<Roster>().as_ref() }
+}
+
+/// The roster of a tracked heap, made if need be.
+pub(super) fn of(heap: &HeapCore) -> Result<&Roster, AllocError> {
+    /// # Safety
+    ///
+    /// `roster` came from `place_in_library`, and nothing uses it again.
+    unsafe fn release(roster: *mut ()) {
+        // SAFETY: an empty roster owns nothing but its block.
+        unsafe { heap::free_block(NonNull::new_unchecked(roster.cast())) };
+    }
+
+    loop {
+        if let Some(roster) = existing(heap) {
+            return Ok(roster);
+        }
+        let new = place_in_library(Roster::new())?.as_ptr().cast();
+        if heap.extension().install(new, release).is_err() {
+            // SAFETY: nobody else has seen it.
+            unsafe { release(new) };
+        }
+    }
+}
+
+/// How many objects of a heap are not finalized. Signal-safe. A handle of the heap is alive.
+pub(crate) fn live_count(heap: &HeapCore) -> usize {
+    existing(heap).map_or(0, Roster::count)
+}
+
+fn readable(heap: &HeapCore) -> Result<Option<&Roster>, Refusal> {
+    if !heap.is_tracked() {
+        return Err(Refusal::Untracked);
+    }
+    may_block()?;
+    Ok(existing(heap))
+}
+
+/// [`Heap::finalize_all`]. A handle of the heap is alive.
+pub(crate) fn finalize_all(heap: &HeapCore) -> Result<Finalization, FinalizeAllError> {
+    let mut errors = FinalizeError::new(None);
+    let objects = readable(heap)?.map_or_else(Vec::new, Roster::open_members);
+    for object in objects.into_iter().rev() {
+        object.close(Some(&mut errors));
+    }
+    errors.into_result()?;
+    Ok(match live_count(heap) {
+        0 => Finalization::Done,
+        _ => Finalization::Deferred,
+    })
+}
+
+impl Heap {
+    /// Lists the heap's objects that have not been finalized, oldest first.
+    ///
+    /// ```
+    /// let heap = tenure::Heap::builder().track(true).build()?;
+    /// std::mem::forget(tenure::ForeignPtr::new_in(7_u32, &heap)?);
+    /// assert_eq!(heap.live_objects()?[0].type_name, "u32");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Refusal::Untracked`] unless the heap was built with `track(true)`, and
+    /// [`Refusal::InScope`] in a signal or real-time scope.
+    pub fn live_objects(&self) -> Result<Vec<LiveObject>, Refusal> {
+        let list = |roster: &Roster| roster.collect(|seat| LiveObject::of(seat.object));
+        Ok(readable(self.core())?.map_or_else(Vec::new, list))
+    }
+
+    /// Finalizes each of the heap's objects, newest first, which also breaks cycles of handles.
+    ///
+    /// Returns [`Finalization::Deferred`] if the heap still has a live object afterwards.
+    ///
+    /// # Errors
+    ///
+    /// The errors of all the finalizers that ran, or a refusal as for
+    /// [`live_objects`](Self::live_objects).
+    pub fn finalize_all(&self) -> Result<Finalization, FinalizeAllError> {
+        finalize_all(self.core())
+    }
+}

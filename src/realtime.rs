@@ -1,0 +1,25 @@
+//! Scopes for threads that must not wait, such as an audio callback's.
+
+use crate::foreign::Queue;
+
+/// Runs `body` with no finalizer, purge, wake-up or collection on this thread.
+///
+/// A last drop or a `finalize` posts the object to its own queue if it has one, and otherwise to
+/// `queue`. No waker is called, so drain on a timer or use [`Queue::spawn`]. A call that would
+/// lock or wait returns an error.
+///
+/// After [`prepare_thread`](crate::prepare_thread), the library makes a system call here only when
+/// a heap must grow, which one built with `for_signals(true)` and `Growth::Fixed` never does.
+///
+/// ```
+/// use tenure::{ForeignPtr, Queue, realtime};
+///
+/// let garbage = Queue::new();
+/// let samples = ForeignPtr::from(vec![0.0_f32; 512]);
+/// realtime::scope(&garbage, || drop(samples));
+/// assert_eq!(garbage.drain(), 1);
+/// ```
+#[inline]
+pub fn scope<R>(queue: &Queue, body: impl FnOnce() -> R) -> R {
+    queue.core().scope().enter(body)
+}
