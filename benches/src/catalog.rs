@@ -39,6 +39,11 @@ pub const ROWS: &[Row] = &[
     Row::new(Library, Speed, "heap-alternate", "a pair on two heaps in turn").must(0.6).aim(0.4),
     Row::new(Library, Speed, "heap-many", "a pair on 100 heaps in turn").tenfold(),
 
+    Row::new(Library, Speed, "handle-new", "`ForeignPtr::new` and drop").must(1.0).aim(0.7).threaded(),
+    Row::new(Library, Speed, "handle-finalizer", "`with_finalizer` and drop").must(0.4).aim(0.25),
+    Row::new(Library, Speed, "handle-clone", "clone and drop").must(1.1).aim(1.0),
+    Row::new(Library, Speed, "handle-get", "`get` and release, against clone and drop").must(1.2).aim(1.0),
+    Row::new(Library, Speed, "handle-batch", "make 10,000 handles, then drop them").tenfold(),
 
 
 

@@ -5,7 +5,7 @@ use std::env;
 use std::hint::black_box;
 use std::process::ExitCode;
 
-use tenure::{Checks, Heap, Tenure};
+use tenure::{Checks, ForeignPtr, Heap, Tenure};
 
 const BLOCK: Layout = Layout::new::<[u64; 8]>();
 
@@ -22,6 +22,10 @@ const PATHS: &[Path] = &[
     ("batch-standard", batch),
     ("heap-pair", heap_pair),
     ("heap-alternate", heap_alternate),
+    ("handle-new", handle_new),
+    ("handle-finalizer", handle_finalizer),
+    ("handle-clone", handle_clone),
+    ("handle-get", handle_get),
 ];
 
 fn main() -> ExitCode {
@@ -90,4 +94,27 @@ fn heap_pair(count: usize) {
 fn heap_alternate(count: usize) {
     let heaps = [Heap::new().unwrap(), Heap::new().unwrap()];
     (0..count).for_each(|turn| pair_on(&heaps[turn % 2]));
+}
+
+#[inline(never)]
+fn handle_new(count: usize) {
+    (0..count).for_each(|n| drop(black_box(ForeignPtr::new(n))));
+}
+
+#[inline(never)]
+fn handle_finalizer(count: usize) {
+    let close = |resource: usize| _ = black_box(resource);
+    (0..count).for_each(|n| drop(black_box(ForeignPtr::with_finalizer(n, close))));
+}
+
+#[inline(never)]
+fn handle_clone(count: usize) {
+    let handle = black_box(ForeignPtr::new(7));
+    (0..count).for_each(|_| drop(black_box(handle.clone())));
+}
+
+#[inline(never)]
+fn handle_get(count: usize) {
+    let handle = black_box(ForeignPtr::new(7));
+    (0..count).for_each(|_| drop(black_box(handle.get().unwrap())));
 }

@@ -3,6 +3,7 @@
 //! The peers run on mimalloc, as the global allocator. tenure's types use
 //! tenure's heaps whatever that is, so neither side pays for a switch.
 
+mod handles;
 mod heaps;
 
 use tenure_rows::Request;
@@ -20,6 +21,11 @@ fn main() {
         "memory-heap" => heaps::kib_per_heap,
         "memory-100k-heaps" => heaps::kib_per_heap_of_many,
         "memory-heaps-gone" => heaps::bytes_per_heap_gone,
+        "handle-new" => handles::new,
+        "handle-finalizer" => handles::with_finalizer,
+        "handle-clone" => handles::clone,
+        "handle-get" => handles::get,
+        "handle-batch" => handles::batch,
         _ => request.refuse(),
     };
     row(request);
