@@ -1,4 +1,4 @@
-//! Names the two combinations of flags that the source tests in several places.
+//! Names the combinations of flags that the source tests in several places.
 
 use std::env;
 
@@ -8,7 +8,11 @@ fn main() {
     let is = |name, value| env::var(name).is_ok_and(|actual| actual == value);
     let has_initial_exec = is("CARGO_CFG_TARGET_OS", "linux")
         && (is("CARGO_CFG_TARGET_ARCH", "x86_64") || is("CARGO_CFG_TARGET_ARCH", "aarch64"));
+    let sanitizers = env::var("CARGO_CFG_SANITIZE").unwrap_or_default();
 
+    if is_set("CARGO_FEATURE_ASAN") && sanitizers.split(',').any(|name| name == "address") {
+        println!("cargo::rustc-cfg=tenure_asan");
+    }
     if is_set("CARGO_CFG_LOOM") && is_set("CARGO_FEATURE_LOOM") {
         println!("cargo::rustc-cfg=tenure_model");
     } else if is_set("CARGO_FEATURE_STATIC_TLS") && has_initial_exec {

@@ -13,6 +13,7 @@ use super::record::{HeapCore, bar};
 use super::stock::History;
 use super::thread::Thread;
 use super::{retired, standard, watch};
+use crate::os::checker;
 use crate::os::thread::ThreadId;
 use crate::space::MAX_BYTES;
 
@@ -260,7 +261,7 @@ impl HeapCore {
         let mut served = Served {
             start: block.start(),
             usable: room,
-            is_zero: taken.history == History::Zero,
+            is_zero: taken.history == History::Zero && !checker::is_running(),
         };
         // SAFETY: the block is ours, and `size` left room for the link and the guards.
         unsafe {
@@ -272,7 +273,7 @@ impl HeapCore {
                     Guarded::check_free(block, room)
                         .unwrap_or_else(|(fault, address)| fault.abort(Some(self), address));
                 }
-                served.start = Guarded::dress(block, room, layout.size(), align).user_start();
+                served.start = Guarded::dress(block, room, layout.size(), align).hand_out();
                 served.usable = layout.size();
             }
         }

@@ -12,6 +12,7 @@ use super::page::{Kind, Page};
 use super::record::HeapCore;
 use super::thread::{Thread, can_take_lanes};
 use super::{retired, watch};
+use crate::os::checker;
 use crate::space::map;
 
 /// When the pages posted to a lane pass this many bytes, its thread is taken to be asleep.
@@ -251,6 +252,8 @@ impl Found {
         lane.objects.sub(is_object.into());
         // A guarded block stays cached for a while, so that a write to it can still be found.
         let caches = page.kind() == Kind::Small && (hold.is_bound() || guarded.is_some());
+        // A checker finds a late use only until the block is reused, which a bin does at once.
+        let caches = caches && !checker::is_running();
         // SAFETY: we hold the block's lane.
         unsafe {
             if caches && lane.try_push(lane.bin(page.class()), block, lane.key()) {

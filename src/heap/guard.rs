@@ -16,11 +16,13 @@ use core::ptr::NonNull;
 use core::slice;
 
 use super::block::Block;
+use super::checked;
 use super::fault::Fault;
+use crate::os::checker::{self, Event, RED_ZONE, span};
 
 const HEADER: Range<usize> = 16..32;
-const LEAST_OFFSET: usize = 48;
-const LEAST_REAR: usize = 16;
+const LEAST_OFFSET: usize = HEADER.end + RED_ZONE;
+const LEAST_REAR: usize = RED_ZONE;
 /// An eyecatcher fills the gap beside the user's bytes, up to this many.
 const LONGEST_EYECATCHER: usize = 256;
 
@@ -72,9 +74,21 @@ impl Guarded {
                 .cast()
                 .write([size, offset ^ seal(block, size)])
         };
-        guarded.fill(guarded.front(), EYECATCHER);
-        guarded.fill(guarded.rear(), EYECATCHER);
+        if checker::is_running() {
+            checker::tell(Event::Forbidden(guarded.addresses(HEADER.end..room)));
+        } else {
+            guarded.fill(guarded.front(), EYECATCHER);
+            guarded.fill(guarded.rear(), EYECATCHER);
+        }
         guarded
+    }
+
+    /// Gives a newly dressed block to its user.
+    pub(super) fn hand_out(self) -> NonNull<u8> {
+        if checker::is_running() {
+            checked::allocated(self.addresses(self.contents()));
+        }
+        self.user_start()
     }
 
     /// Reads the header, and checks both eyecatchers.
@@ -118,7 +132,10 @@ impl Guarded {
     }
 
     pub(super) fn poison(self) {
-        self.fill(self.contents(), POISON);
+        match checker::is_running() {
+            true => checked::freed(self.addresses(self.contents())),
+            false => self.fill(self.contents(), POISON),
+        }
     }
 
     pub(super) fn user_start(self) -> NonNull<u8> {
@@ -145,6 +162,13 @@ impl Guarded {
         start..self.room.min(start + LONGEST_EYECATCHER)
     }
 
+    fn addresses(self, part: Range<usize>) -> Range<usize> {
+        span(
+            self.block.start().as_ptr().wrapping_add(part.start),
+            part.len(),
+        )
+    }
+
     fn fill(self, part: Range<usize>, byte: u8) {
         // SAFETY: each part lies within `room`.
         unsafe {
@@ -156,6 +180,10 @@ impl Guarded {
     }
 
     fn is_filled(self, part: Range<usize>, byte: u8) -> bool {
+        // A checker has already reported any write.
+        if checker::is_running() {
+            return true;
+        }
         // SAFETY: each part lies within `room`, and `fill` initialized it.
         let bytes = unsafe {
             slice::from_raw_parts(self.block.start().add(part.start).as_ptr(), part.len())

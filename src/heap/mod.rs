@@ -8,6 +8,7 @@ mod alloc;
 mod block;
 mod builder;
 mod calls;
+mod checked;
 mod class;
 mod config;
 mod error;

@@ -12,6 +12,7 @@
 use core::iter;
 use core::ptr::{self, NonNull};
 
+use super::checked;
 use super::class::SizeClass;
 use super::lane::Lane;
 use super::record::HeapCore;
@@ -161,6 +162,7 @@ impl Page {
             bin,
             raw(Some(self)).cast(),
         );
+        checked::page_opened(self);
         self
     }
 
@@ -170,6 +172,7 @@ impl Page {
     ///
     /// The page is the caller's, is on no list, and none of its blocks is used again.
     pub(super) unsafe fn close(&'static self) {
+        checked::page_closing(self);
         if self.kind() == Kind::Small {
             map::fill(
                 self.start().addr(),

@@ -14,10 +14,11 @@ use core::panic::RefUnwindSafe;
 use core::ptr;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use super::config::Config;
+use super::config::{Checks, Config};
 use super::lane::Lane;
 use super::supply::Supply;
 use super::thread::SLOTS;
+use crate::os::checker;
 use crate::space::slab::{Place, Record, Slab};
 use crate::sync::heap::{AtomicPtr, AtomicU8, AtomicUsize};
 use crate::sync::plain;
@@ -152,7 +153,10 @@ impl HeapCore {
     /// # Safety
     ///
     /// This is the heap's only configuration, and it has served no allocation.
-    pub(super) unsafe fn configure(&self, config: Config) {
+    pub(super) unsafe fn configure(&self, mut config: Config) {
+        if checker::is_running() {
+            config.checks = Checks::Full;
+        }
         let room = self.config_room.get().cast::<Config>();
         // SAFETY: nobody reads the room until the store below, or until the heap is pinned.
         unsafe { room.write(config) };
@@ -162,6 +166,16 @@ impl HeapCore {
         if config.is_zeroed || !config.has_plain_blocks() {
             self.gate.fetch_or(bar::ATTRIBUTES, Relaxed);
         }
+    }
+
+    /// Gives a built-in heap that has served nothing `checked` attributes, if it still has `defaults`.
+    pub(super) fn check_fully(&self, defaults: &'static Config, checked: &'static Config) {
+        let [defaults, checked] =
+            [defaults, checked].map(|config| ptr::from_ref(config).cast_mut());
+        self.gate.fetch_or(bar::ATTRIBUTES, Relaxed);
+        let _ = self
+            .config
+            .compare_exchange(defaults, checked, Relaxed, Relaxed);
     }
 
     /// The attributes of a heap that the caller keeps alive.

@@ -4,22 +4,25 @@ use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::builder::HeapBuilder;
-use super::config::{Config, Name};
+use super::config::{Checks, Config, Name};
 use super::error::HeapError;
 use super::handle::Heap;
 use super::record::HeapCore;
-use crate::os;
+use crate::os::{self, checker};
 use crate::sync::plain::AtomicU8;
 
-const fn named(name: &str) -> Config {
+const fn named(name: &str, checks: Checks) -> Config {
     Config {
         name: Name::new(name).unwrap(),
+        checks,
         ..Config::DEFAULT
     }
 }
 
-static STANDARD_DEFAULTS: Config = named("standard");
-static LIBRARY_DEFAULTS: Config = named("library");
+static STANDARD_DEFAULTS: Config = named("standard", Checks::Standard);
+static LIBRARY_DEFAULTS: Config = named("library", Checks::Standard);
+static STANDARD_CHECKED: Config = named("standard", Checks::Full);
+static LIBRARY_CHECKED: Config = named("library", Checks::Full);
 
 pub(super) static STANDARD: HeapCore = HeapCore::built_in(0, &STANDARD_DEFAULTS);
 pub(super) static LIBRARY: HeapCore = HeapCore::built_in(1, &LIBRARY_DEFAULTS);
@@ -44,6 +47,10 @@ pub fn library() -> &'static Heap {
 /// heap that should serve a call to `heap`.
 #[inline]
 pub(super) fn settle(heap: &'static HeapCore) -> &'static HeapCore {
+    if checker::is_running() {
+        STANDARD.check_fully(&STANDARD_DEFAULTS, &STANDARD_CHECKED);
+        LIBRARY.check_fully(&LIBRARY_DEFAULTS, &LIBRARY_CHECKED);
+    }
     // ORDERING: Acquire pairs with the Release in `install`, and shows the heap's extents.
     if !ptr::eq(heap, &STANDARD) || LATCH.load(Acquire) == SETTLED {
         return heap;

@@ -8,10 +8,12 @@
 use core::ptr;
 use core::sync::atomic::Ordering::{AcqRel, Relaxed};
 
+use super::checked;
 use super::config::Growth;
 use super::error::{AllocCause, AllocError};
 use super::page::Page;
 use super::record::HeapCore;
+use crate::os::checker::{self, Event, span};
 use crate::os::memory;
 use crate::space::{self, MAX_BYTES, Region, RegionList, Return, Run, SLICE, map};
 use crate::sync::plain::{AtomicPtr, AtomicUsize};
@@ -257,6 +259,7 @@ impl HeapCore {
         let entry = entry.flatten().ok_or(AllocCause::OutOfMemory)?;
         self.supply.note_peak(self.supply.charge(area.bytes())?);
         let extent = Region::over(area, self.as_owner()).ok_or(AllocCause::OutOfMemory)?;
+        checked::adopting_area(area.start.addr().get());
         // An area that lies in a heap lies in one block, so one entry stands for all its slices.
         self.supply.hidden_bin.set(entry.bin.get());
         self.supply.hidden_page.set(entry.page.get());
@@ -285,6 +288,7 @@ impl HeapCore {
             let run = unsafe { extent.dissolve() };
             if supply.has_area.get() {
                 supply.has_area.set(false);
+                checker::tell(Event::Allowed(span(run.start.as_ptr(), run.bytes())));
                 map::fill(
                     run.start.addr().get(),
                     run.slices,

@@ -3,6 +3,7 @@
 use core::ops::Range;
 use core::ptr::{self, NonNull};
 
+use super::checker::{self, Event, span};
 use super::{keeping_errno, platform};
 
 /// The size of an OS page.
@@ -64,6 +65,7 @@ pub(crate) fn map_within(window: Range<usize>, bytes: usize, step: usize) -> Opt
 /// The range is whole pages that this module mapped, and nothing uses them again.
 pub(crate) unsafe fn unmap(start: NonNull<u8>, bytes: usize) {
     if bytes > 0 {
+        checker::tell(Event::Allowed(span(start.as_ptr(), bytes)));
         // SAFETY: the caller gives the range up.
         keeping_errno(|| unsafe { libc::munmap(start.as_ptr().cast(), bytes) });
     }
@@ -92,6 +94,7 @@ pub(crate) fn advise_huge_pages(start: NonNull<u8>, bytes: usize, wanted: bool) 
 /// The range is writable, and nobody needs its contents.
 pub(crate) unsafe fn prefault(start: NonNull<u8>, bytes: usize) {
     const SMALLEST_PAGE: usize = 4096;
+    checker::tell(Event::Allowed(span(start.as_ptr(), bytes)));
     for offset in (0..bytes).step_by(SMALLEST_PAGE) {
         // SAFETY: the offset is inside the caller's range.
         unsafe { start.add(offset).write_volatile(0) };

@@ -12,6 +12,7 @@
 compile_error!("tenure supports only 64-bit Linux and macOS");
 
 pub(crate) mod barrier;
+pub(crate) mod checker;
 mod load;
 pub(crate) mod memory;
 pub(crate) mod scope;

@@ -4,6 +4,7 @@ use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::Run;
+use crate::os::checker::{self, Event, span};
 use crate::os::memory;
 use crate::sync::plain::AtomicPtr;
 
@@ -34,6 +35,8 @@ pub(super) unsafe fn unmap(run: Run) {
 /// As for [`unmap`].
 pub(super) unsafe fn unmap_later(run: Run) {
     let (waiting, bytes) = (run.start.cast::<Waiting>(), mapped_bytes(run));
+    let note = span(run.start.as_ptr(), size_of::<Waiting>());
+    checker::tell(Event::Allowed(note));
     // ORDERING: Release pairs with the Acquire in `unmap_waiting`, which reads the note.
     let _ = WAITING.fetch_update(Release, Relaxed, |next| {
         // SAFETY: the mapping is ours until the exchange succeeds.

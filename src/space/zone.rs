@@ -4,6 +4,7 @@ use core::ptr::{self, NonNull};
 
 use super::region::{INLINE_SLICES, Region, RegionList};
 use super::{Run, SLICE, map};
+use crate::os::checker::{self, Event, span};
 use crate::os::memory;
 
 const MIB: usize = 1 << 20;
@@ -93,6 +94,7 @@ impl Zone {
             unsafe { memory::unmap(start, bytes) };
             return None;
         }
+        checker::tell(Event::Mapped(span(start.as_ptr(), bytes)));
         Some(Run {
             start,
             slices: bytes / SLICE,

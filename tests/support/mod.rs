@@ -40,12 +40,17 @@ pub struct Outcome {
 ///
 /// Call it from the test's own thread, with one `body` to a test.
 pub fn child_outcome(body: impl FnOnce()) -> Outcome {
+    child_outcome_through(&runner(), body)
+}
+
+/// Like [`child_outcome`], through a command line that starts an emulator or a checker.
+pub fn child_outcome_through(runner: &str, body: impl FnOnce()) -> Outcome {
     if env::var_os(CHILD).is_some() {
         body();
         std::process::exit(0);
     }
     let test = thread::current().name().expect("a test thread").to_owned();
-    let mut child = this_program()
+    let mut child = this_program_through(runner)
         .args(["--exact", &test, "--nocapture"])
         .env(CHILD, "1")
         .stdout(Stdio::null())
@@ -77,8 +82,15 @@ pub fn in_child(body: impl FnOnce()) {
 /// A command for the running test binary. `TENURE_TEST_RUNNER` names an
 /// emulator or a checker to start it through.
 pub fn this_program() -> Command {
+    this_program_through(&runner())
+}
+
+fn runner() -> String {
+    env::var("TENURE_TEST_RUNNER").unwrap_or_default()
+}
+
+fn this_program_through(runner: &str) -> Command {
     let program = env::current_exe().expect("the test binary has a path");
-    let runner = env::var("TENURE_TEST_RUNNER").unwrap_or_default();
     let mut words = runner.split_whitespace();
     let Some(first) = words.next() else {
         return Command::new(program);
