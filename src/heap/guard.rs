@@ -91,25 +91,34 @@ impl Guarded {
         self.user_start()
     }
 
-    /// Reads the header, and checks both eyecatchers.
+    /// Reads the header, if it is sound.
     ///
     /// # Safety
     ///
     /// The block has `room` bytes, and was dressed.
-    pub(super) unsafe fn check(block: Block, room: usize) -> Result<Self, Fault> {
+    unsafe fn read(block: Block, room: usize) -> Option<Self> {
         // SAFETY: the header lies in the block.
         let [size, sealed] = unsafe { block.start().add(HEADER.start).cast::<[usize; 2]>().read() };
         let offset = sealed ^ seal(block, size);
-        let guarded = Self {
+        let fits = size.saturating_add(offset).saturating_add(LEAST_REAR) <= room;
+        (fits && offset >= LEAST_OFFSET).then_some(Self {
             block,
             room,
             offset,
             size,
-        };
-        let fits = size.saturating_add(offset).saturating_add(LEAST_REAR) <= room;
-        if !fits || offset < LEAST_OFFSET || !guarded.is_filled(guarded.front(), EYECATCHER) {
-            return Err(Fault::Underrun);
-        }
+        })
+    }
+
+    /// Reads the header, and checks both eyecatchers.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::read`].
+    pub(super) unsafe fn check(block: Block, room: usize) -> Result<Self, Fault> {
+        // SAFETY: the caller's conditions are the same.
+        let guarded = unsafe { Self::read(block, room) }
+            .filter(|guarded| guarded.is_filled(guarded.front(), EYECATCHER))
+            .ok_or(Fault::Underrun)?;
         match guarded.is_filled(guarded.rear(), EYECATCHER) {
             true => Ok(guarded),
             false => Err(Fault::Overrun),
@@ -123,12 +132,12 @@ impl Guarded {
     /// As for [`Self::check`].
     pub(super) unsafe fn check_free(block: Block, room: usize) -> Result<(), (Fault, usize)> {
         // SAFETY: the caller's conditions are the same.
-        let address = match unsafe { Self::check(block, room) } {
-            Ok(guarded) if guarded.is_filled(guarded.contents(), POISON) => return Ok(()),
-            Ok(guarded) => guarded.user_start().addr().get(),
-            Err(_) => likely_user_address(block),
-        };
-        Err((Fault::WriteAfterFree, address))
+        unsafe {
+            match Self::check(block, room) {
+                Ok(guarded) if guarded.is_filled(guarded.contents(), POISON) => Ok(()),
+                _ => Err((Fault::WriteAfterFree, likely_user_address(block, room))),
+            }
+        }
     }
 
     pub(super) fn poison(self) {
@@ -195,9 +204,15 @@ impl Guarded {
     }
 }
 
-/// Where the user's bytes start in a block of ordinary alignment, for reports.
-pub(super) fn likely_user_address(block: Block) -> usize {
-    block.addr() + LEAST_OFFSET
+/// Where the user's bytes start, for reports. Without a sound header it assumes ordinary alignment.
+///
+/// # Safety
+///
+/// As for [`Guarded::check`].
+pub(super) unsafe fn likely_user_address(block: Block, room: usize) -> usize {
+    // SAFETY: the caller's conditions are the same.
+    block.addr()
+        + unsafe { Guarded::read(block, room) }.map_or(LEAST_OFFSET, |guarded| guarded.offset)
 }
 
 fn seal(block: Block, size: usize) -> usize {

@@ -138,13 +138,11 @@ fn check_guards(page: &Page) -> Finding {
     for start in (0..page.carved.get() as usize).filter_map(|index| NonNull::new(page.block(index)))
     {
         // SAFETY: every carved block is dressed, and the holder may read the guards of any.
-        let (block, checked) = unsafe {
-            (
-                Block::new(start),
-                Guarded::check(Block::new(start), page.room()),
-            )
-        };
-        checked.map_err(|fault| (fault, guard::likely_user_address(block)))?;
+        unsafe {
+            let (block, room) = (Block::new(start), page.room());
+            Guarded::check(block, room)
+                .map_err(|fault| (fault, guard::likely_user_address(block, room)))?;
+        }
     }
     Ok(())
 }
