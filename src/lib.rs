@@ -6,6 +6,7 @@ mod global;
 mod heap;
 mod object;
 mod os;
+mod pool;
 mod prepare;
 mod ptr;
 pub mod realtime;
@@ -13,6 +14,7 @@ mod registry;
 pub mod signal;
 mod space;
 mod sync;
+mod usage;
 mod var;
 
 #[doc(hidden)]
@@ -32,6 +34,8 @@ pub use object::{
     Closed, Failure, Finalization, FinalizeAllError, FinalizeError, FinalizerResult, LiveObject,
     Object, Refusal, Rejected, WaitError, WrongThread, on_finalize_error,
 };
+pub use pool::{Pool, Pooled};
 pub use prepare::prepare_thread;
 pub use ptr::Ptr;
+pub use usage::{HeapUsage, Usage, usage};
 pub use var::{MVar, MutVar};

@@ -10,6 +10,7 @@ use crate::space::SLICE;
 
 /// What a heap holds. The figures are exact while no call on the heap is in progress.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct HeapStats {
     /// Blocks that are allocated, or retired and not yet reclaimed.

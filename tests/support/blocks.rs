@@ -1,0 +1,180 @@
+//! Blocks that notice when something else writes to them.
+
+#![allow(dead_code, reason = "each test binary uses a part")]
+
+use std::alloc::Layout;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::{mem, slice, thread};
+
+use tenure::{AllocError, Heap, Ptr};
+
+pub const KIB: usize = 1 << 10;
+pub const MIB: usize = 1 << 20;
+pub const SLICE: usize = 16 * KIB;
+/// Large enough for a mapping of its own.
+pub const HUGE: usize = 33 * MIB;
+/// Sizes from the smallest class to a run of slices.
+pub const SIZES: [usize; 8] = [1, 16, 100, 1000, 5000, 40 * KIB, 65 * KIB, MIB];
+
+pub fn bytes(size: usize) -> Layout {
+    Layout::from_size_align(size, 1).unwrap()
+}
+
+pub fn is_all(bytes: &[u8], value: u8) -> bool {
+    // Comparing slices is quick in a debug build too.
+    bytes.is_empty() || (bytes[0] == value && bytes[1..] == bytes[..bytes.len() - 1])
+}
+
+/// A live block, filled with a byte that is checked when it is dropped.
+#[derive(Debug)]
+pub struct Block {
+    ptr: Ptr<u8>,
+    size: usize,
+    fill: u8,
+}
+
+impl Block {
+    pub fn new(heap: &Heap, size: usize) -> Self {
+        Self::try_new(heap, bytes(size)).unwrap()
+    }
+
+    pub fn try_new(heap: &Heap, layout: Layout) -> Result<Self, AllocError> {
+        Self::made_by(layout, |layout| heap.alloc(layout))
+    }
+
+    pub fn in_default_heap(size: usize) -> Self {
+        Self::made_by(bytes(size), tenure::alloc).unwrap()
+    }
+
+    /// `alloc` gives a new block of the layout, which this then owns.
+    pub fn made_by(
+        layout: Layout,
+        alloc: impl FnOnce(Layout) -> Result<Ptr<u8>, AllocError>,
+    ) -> Result<Self, AllocError> {
+        static MADE: AtomicUsize = AtomicUsize::new(0);
+        let fill = (MADE.fetch_add(1, Relaxed) % 255 + 1) as u8;
+        let block = Self {
+            ptr: alloc(layout)?,
+            size: layout.size(),
+            fill,
+        };
+        block.refill(layout);
+        Ok(block)
+    }
+
+    /// Like `made_by`, and checks that the block arrives as zeros.
+    pub fn zeroed_by(
+        layout: Layout,
+        alloc: impl FnOnce(Layout) -> Result<Ptr<u8>, AllocError>,
+    ) -> Result<Self, AllocError> {
+        Self::made_by(layout, |layout| {
+            let ptr = alloc(layout)?;
+            // SAFETY: the block is live, and this long.
+            let contents = unsafe { slice::from_raw_parts(ptr.as_raw(), layout.size()) };
+            assert!(is_all(contents, 0), "{layout:?} is not zero");
+            Ok(ptr)
+        })
+    }
+
+    fn refill(&self, layout: Layout) {
+        assert_eq!(self.addr() % layout.align().max(16), 0, "{layout:?}");
+        assert!(self.usable_size() >= self.size);
+        // SAFETY: the block is live, and this long.
+        unsafe { self.ptr.as_raw().write_bytes(self.fill, self.size) };
+    }
+
+    pub fn ptr(&self) -> Ptr<u8> {
+        self.ptr
+    }
+
+    pub fn addr(&self) -> usize {
+        self.ptr.addr()
+    }
+
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    pub fn usable_size(&self) -> usize {
+        // SAFETY: the block is live.
+        unsafe { tenure::usable_size(self.ptr) }
+    }
+
+    fn contents(&self) -> &[u8] {
+        // SAFETY: the block is live, and this long.
+        unsafe { slice::from_raw_parts(self.ptr.as_raw(), self.size) }
+    }
+
+    pub fn is_intact(&self) -> bool {
+        is_all(self.contents(), self.fill)
+    }
+
+    /// Reallocates, checks what was kept, and returns whether the new tail was zero.
+    pub fn resize(&mut self, layout: Layout) -> Result<bool, AllocError> {
+        // SAFETY: the block is live, and `moved` forgets the old address.
+        let ptr = unsafe { tenure::realloc(self.ptr, layout) }?;
+        Ok(self.moved(ptr, layout))
+    }
+
+    /// Like `resize`, into `heap`.
+    pub fn move_to(&mut self, heap: &Heap, layout: Layout) -> Result<bool, AllocError> {
+        // SAFETY: the block is live, and `moved` forgets the old address.
+        let ptr = unsafe { heap.realloc_in(self.ptr, layout) }?;
+        Ok(self.moved(ptr, layout))
+    }
+
+    fn moved(&mut self, ptr: Ptr<u8>, layout: Layout) -> bool {
+        let kept = self.size.min(layout.size());
+        (self.ptr, self.size) = (ptr, layout.size());
+        let (head, tail) = self.contents().split_at(kept);
+        assert!(is_all(head, self.fill), "realloc lost the contents");
+        let tail_was_zero = is_all(tail, 0);
+        self.refill(layout);
+        tail_was_zero
+    }
+
+    pub fn leak(self) -> Ptr<u8> {
+        mem::ManuallyDrop::new(self).ptr
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        assert!(
+            self.is_intact() || thread::panicking(),
+            "{self:?} was overwritten"
+        );
+        // SAFETY: the block is live, and ours.
+        unsafe { tenure::free(self.ptr) };
+    }
+}
+
+pub fn many(heap: &Heap, count: usize, size: usize) -> Vec<Block> {
+    (0..count).map(|_| Block::new(heap, size)).collect()
+}
+
+/// Allocates until `heap` refuses.
+pub fn fill(heap: &Heap, size: usize) -> (Vec<Block>, AllocError) {
+    let mut blocks = Vec::new();
+    loop {
+        match Block::try_new(heap, bytes(size)) {
+            Ok(block) => blocks.push(block),
+            Err(error) => return (blocks, error),
+        }
+        assert!(blocks.len() * size < 1024 * MIB, "the heap never refused");
+    }
+}
+
+#[track_caller]
+pub fn assert_empty_and_valid(heap: &Heap) {
+    heap.validate().unwrap();
+    let stats = heap.stats();
+    assert_eq!((stats.live_blocks, stats.live_bytes), (0, 0));
+}
+
+/// Memory for `HeapBuilder::area` that is neither zero nor aligned to a slice.
+pub fn dirty_area(size: usize) -> &'static mut [mem::MaybeUninit<u8>] {
+    let memory = Vec::leak(vec![0xA5_u8; size + 1]);
+    // SAFETY: the memory is leaked, so nothing reads it as `u8` again.
+    unsafe { slice::from_raw_parts_mut(memory[1..].as_mut_ptr().cast(), size) }
+}

@@ -1,0 +1,157 @@
+//! The process as Linux sees it: memory, `errno`, forks and system call filters.
+
+#![allow(dead_code, reason = "each test binary uses a part")]
+
+use std::ffi::{c_int, c_long};
+use std::os::unix::process::ExitStatusExt;
+use std::panic::{self, AssertUnwindSafe};
+use std::process::ExitStatus;
+use std::{fs, io};
+
+use tenure::Ptr;
+
+fn kib_field(file: &str, field: &str) -> usize {
+    let text = fs::read_to_string(file).unwrap();
+    let line = text.lines().find(|line| line.starts_with(field)).unwrap();
+    line.split_whitespace()
+        .nth(1)
+        .unwrap()
+        .parse::<usize>()
+        .unwrap()
+        * 1024
+}
+
+pub fn resident_bytes() -> usize {
+    kib_field("/proc/self/smaps_rollup", "Anonymous:")
+}
+
+pub fn mapped_bytes() -> usize {
+    kib_field("/proc/self/status", "VmSize:")
+}
+
+pub fn mapping_count() -> usize {
+    fs::read_to_string("/proc/self/maps")
+        .unwrap()
+        .lines()
+        .count()
+}
+
+pub fn page_size() -> usize {
+    // SAFETY: the call has no conditions.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// How much of a mapped range is in memory, in whole OS pages.
+pub fn resident_within(start: Ptr<u8>, size: usize) -> usize {
+    let page = page_size();
+    let first = start.align_up(page);
+    let mut pages = vec![0_u8; (size - first.byte_offset_from(start) as usize) / page];
+    // SAFETY: the call writes one byte for each page.
+    let result = unsafe {
+        libc::mincore(
+            first.as_raw().cast(),
+            pages.len() * page,
+            pages.as_mut_ptr(),
+        )
+    };
+    assert_eq!(result, 0, "{}", io::Error::last_os_error());
+    pages.iter().filter(|&&state| state & 1 == 1).count() * page
+}
+
+pub fn set_limit(resource: c_int, value: usize) {
+    let limit = libc::rlimit {
+        rlim_cur: value as _,
+        rlim_max: value as _,
+    };
+    // SAFETY: `limit` is readable.
+    assert_eq!(unsafe { libc::setrlimit(resource as _, &limit) }, 0);
+}
+
+pub fn errno() -> c_int {
+    io::Error::last_os_error().raw_os_error().unwrap()
+}
+
+pub fn set_errno(value: c_int) {
+    // SAFETY: each thread has an `errno` of its own.
+    unsafe { libc::__errno_location().write(value) };
+}
+
+/// Ends the process at once.
+pub fn exit(code: c_int) -> ! {
+    // SAFETY: the call has no conditions.
+    unsafe { libc::_exit(code) }
+}
+
+/// Forks. The parent gets the child's status once it has ended, and the child gets `None`.
+pub fn fork_and_wait() -> Option<ExitStatus> {
+    let mut status = 0;
+    // SAFETY: the tests fork where no other thread holds a lock that the child needs.
+    unsafe {
+        let child = libc::fork();
+        assert!(child >= 0, "{}", io::Error::last_os_error());
+        if child == 0 {
+            // A child that hangs dies with the test that gave up on it.
+            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+            return None;
+        }
+        assert_eq!(libc::waitpid(child, &mut status, 0), child);
+    }
+    Some(ExitStatus::from_raw(status))
+}
+
+/// Runs `body` in a fork, which has only the calling thread, and fails if it does.
+#[track_caller]
+pub fn in_fork(body: impl FnOnce()) {
+    match fork_and_wait() {
+        Some(status) => assert!(status.success(), "the fork ended with {status}"),
+        None => exit(panic::catch_unwind(AssertUnwindSafe(body)).is_err().into()),
+    }
+}
+
+/// Makes any system call of this thread fatal, except those that report and exit.
+pub fn forbid_system_calls() {
+    let allowed = [libc::SYS_write, libc::SYS_exit_group];
+    filter(
+        allowed,
+        libc::SECCOMP_RET_ALLOW,
+        libc::SECCOMP_RET_KILL_PROCESS,
+    );
+}
+
+/// Makes one system call fail, for this thread and those that it starts.
+pub fn refuse_system_call(call: c_long) {
+    let refusal = libc::SECCOMP_RET_ERRNO | libc::EPERM as u32;
+    filter([call, call], refusal, libc::SECCOMP_RET_ALLOW);
+}
+
+fn filter(calls: [c_long; 2], listed: u32, others: u32) {
+    let step = |code: u32, k: u32, jt: u8| libc::sock_filter {
+        code: code as u16,
+        jt,
+        jf: 0,
+        k,
+    };
+    let mut steps = [
+        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+        step(libc::BPF_JMP | libc::BPF_JEQ, calls[0] as u32, 2),
+        step(libc::BPF_JMP | libc::BPF_JEQ, calls[1] as u32, 1),
+        step(libc::BPF_RET, others, 0),
+        step(libc::BPF_RET, listed, 0),
+    ];
+    let program = libc::sock_fprog {
+        len: steps.len() as u16,
+        filter: steps.as_mut_ptr(),
+    };
+    // SAFETY: the kernel copies the program, which is whole.
+    unsafe {
+        assert_eq!(
+            libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1_u64, 0_u64, 0_u64, 0_u64),
+            0
+        );
+        let mode = u64::from(libc::SECCOMP_MODE_FILTER);
+        assert_eq!(
+            libc::prctl(libc::PR_SET_SECCOMP, mode, &raw const program),
+            0
+        );
+    }
+}
