@@ -1,9 +1,13 @@
 //! Finalized handles, signal-safe shared heaps, epochs and arenas.
 
+mod cell;
+pub mod epoch;
 pub mod ffi;
 mod foreign;
 mod global;
 mod heap;
+#[cfg(tenure_model)]
+mod model;
 mod object;
 mod os;
 mod pool;
@@ -21,6 +25,7 @@ mod var;
 #[path = "private.rs"]
 pub mod __private;
 
+pub use cell::{AtomicForeignPtr, AtomicOptionForeignPtr, ExchangeError, Loaded, StoreError};
 pub use foreign::{
     BuildError, ByteArray, CRef, Finalizable, ForeignBuilder, ForeignPtr, LocalQueue, OwnedRef,
     Queue, Ref, StablePtr, Stale, ThreadBound, Unique, Weak,
@@ -30,6 +35,8 @@ pub use heap::{
     AllocCause, AllocError, Checks, Corruption, Fault, Growth, Heap, HeapBuilder, HeapError,
     HeapStats, Location, Reclaim, alloc, free, realloc, usable_size,
 };
+#[cfg(tenure_model)]
+pub use model::model;
 pub use object::{
     Closed, Failure, Finalization, FinalizeAllError, FinalizeError, FinalizerResult, LiveObject,
     Object, Refusal, Rejected, WaitError, WrongThread, on_finalize_error,

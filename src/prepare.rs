@@ -1,7 +1,7 @@
 //! [`prepare_thread`].
 
 use crate::os::thread::ThreadId;
-use crate::{heap, object};
+use crate::{epoch, heap, object};
 
 /// Does this thread's one-time set-up now, so that no later call has to.
 ///
@@ -11,5 +11,6 @@ pub fn prepare_thread() {
     // Each of these touches a layer's thread-local state.
     heap::prepare_thread();
     ThreadId::current();
+    epoch::prepare_thread();
     object::postponing(|| ());
 }

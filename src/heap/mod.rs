@@ -18,6 +18,8 @@ mod guard;
 mod handle;
 mod hold;
 mod lane;
+#[cfg(tenure_model)]
+pub(crate) mod ledger;
 mod life;
 mod page;
 mod plan;

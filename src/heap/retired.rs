@@ -122,6 +122,9 @@ fn untagged(link: *mut Link) -> *mut Link {
 
 /// Takes every block that has been retired so far.
 pub(crate) fn take() -> Retired {
+    if RETIRED.top.load(Relaxed) == END {
+        return Retired(END);
+    }
     // ORDERING: Acquire pairs with the Release in `push`.
     Retired(RETIRED.top.swap(END, Acquire))
 }
@@ -137,28 +140,9 @@ pub(crate) struct Retired(*mut Link);
 // SAFETY: the chain is its owner's alone, and any thread may free a block.
 unsafe impl Send for Retired {}
 
-impl Default for Retired {
-    fn default() -> Self {
-        Self(END)
-    }
-}
-
 impl Retired {
     pub(crate) fn is_empty(&self) -> bool {
         self.0 == END
-    }
-
-    /// Adds another chain, in time by that chain's length.
-    pub(crate) fn append(&mut self, mut other: Self) {
-        let mut end = &raw mut other.0;
-        // SAFETY: both chains are ours.
-        unsafe {
-            while *end != END {
-                end = &raw mut (*untagged(*end)).next;
-            }
-            *end = self.0;
-        }
-        self.0 = other.0;
     }
 
     /// # Safety

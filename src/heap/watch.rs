@@ -1,26 +1,25 @@
 //! Tells a model's ledger about each block. In any other build it does nothing.
 
-use core::ptr::NonNull;
-
-use super::record::HeapCore;
+#[cfg(all(tenure_model, not(tenure_loom_heap)))]
+pub(super) use super::ledger::{allocated, freed, freeing};
+#[cfg(not(all(tenure_model, not(tenure_loom_heap))))]
+pub(super) use unwatched::{allocated, freed, freeing};
 
 /// Whether every call must take the general path, which is where these hooks are.
 pub(super) const IS_ON: bool = cfg!(all(tenure_model, not(tenure_loom_heap)));
 
-/// A block is about to reach its user.
-#[inline(always)]
-pub(super) fn allocated(
-    _heap: &'static HeapCore,
-    _start: NonNull<u8>,
-    _usable: usize,
-    _is_object: bool,
-) {
+#[cfg(not(all(tenure_model, not(tenure_loom_heap))))]
+mod unwatched {
+    use core::ptr::NonNull;
+
+    use crate::heap::HeapCore;
+
+    #[inline(always)]
+    pub(crate) fn allocated(_: &'static HeapCore, _: NonNull<u8>, _: usize, _: bool) {}
+
+    #[inline(always)]
+    pub(crate) fn freeing(_: NonNull<u8>) {}
+
+    #[inline(always)]
+    pub(crate) fn freed(_: NonNull<u8>, _: usize) {}
 }
-
-/// A user is freeing or retiring a block, which no check has looked at yet.
-#[inline(always)]
-pub(super) fn freeing(_start: NonNull<u8>) {}
-
-/// A block is about to be reused: at once after [`freeing`], or after a grace period.
-#[inline(always)]
-pub(super) fn freed(_start: NonNull<u8>, _usable: usize) {}

@@ -1,0 +1,99 @@
+//! A record holds a cell's borrow of one value, and later is its place in the backlog.
+//!
+//! It gives a cell one thin pointer to swap, whatever the size of `T`. It is allocated when
+//! the value is stored, so that taking the value out cannot fail.
+
+use core::alloc::Layout;
+use core::mem::{self, ManuallyDrop};
+use core::ptr::NonNull;
+
+use super::StoreError;
+use crate::epoch::{self, Departure, Entry};
+use crate::foreign::{ForeignPtr, OwnedRef};
+use crate::heap;
+use crate::os::scope::Scope;
+
+#[repr(C)]
+pub(super) struct Record<T: ?Sized> {
+    entry: Entry,
+    value: OwnedRef<T>,
+}
+
+impl<T: ?Sized> Record<T> {
+    /// # Safety
+    ///
+    /// The record is not released during `'a`.
+    #[inline]
+    pub(super) unsafe fn value<'a>(record: NonNull<Self>) -> &'a OwnedRef<T> {
+        // SAFETY: the record is live, and nobody writes to this field.
+        unsafe { &(*record.as_ptr()).value }
+    }
+
+    /// Releases the record once its readers have left.
+    ///
+    /// # Safety
+    ///
+    /// The caller has taken the record out of its cell, and does not use it again.
+    #[inline]
+    pub(super) unsafe fn retire(record: NonNull<Self>, departure: Departure) {
+        // SAFETY: the entry is the first field. `Unpublished::new` required `T: Send + 'static`,
+        // so any thread may release it at any time.
+        unsafe { epoch::retire_entry(record.cast(), departure) };
+    }
+
+    /// # Safety
+    ///
+    /// `entry` starts a `Record<T>` that nobody uses again.
+    unsafe fn release(entry: NonNull<Entry>) {
+        // SAFETY: the caller's promise. The borrow is moved out before its block is freed.
+        let value = unsafe {
+            let value = (&raw const (*entry.cast::<Self>().as_ptr()).value).read();
+            heap::free_block(entry.cast());
+            value
+        };
+        drop(value);
+    }
+}
+
+/// A record that no reader has seen, and that therefore needs no grace period.
+pub(super) struct Unpublished<T: ?Sized>(NonNull<Record<T>>);
+
+impl<T: ?Sized + Send + 'static> Unpublished<T> {
+    #[inline]
+    pub(super) fn new(handle: ForeignPtr<T>) -> Result<Self, StoreError> {
+        let value = handle.into_owned_ref().map_err(|_| StoreError::Closed)?;
+        let layout = Layout::new::<Record<T>>();
+        // SAFETY: the library heap never ends, and `value` keeps its object's block live.
+        let block = unsafe {
+            match Scope::current() {
+                Scope::Normal => heap::library().core().alloc(layout),
+                // The caller has chosen a heap that suits its scope, for the object.
+                _ => heap::alloc_beside(OwnedRef::parts(&value).1.object().block(), layout),
+            }
+        };
+        let record = block.map_err(StoreError::Alloc)?.cast();
+        let bytes = mem::size_of_val::<T>(&value) + layout.size();
+        let entry = Entry::new(bytes, Record::<T>::release);
+        // SAFETY: the block is ours, and has a record's layout.
+        unsafe { record.write(Record { entry, value }) };
+        Ok(Self(record))
+    }
+}
+
+impl<T: ?Sized> Unpublished<T> {
+    pub(super) fn as_ptr(&self) -> *mut Record<T> {
+        self.0.as_ptr()
+    }
+
+    /// Gives the record to a cell.
+    pub(super) fn into_ptr(self) -> *mut Record<T> {
+        ManuallyDrop::new(self).as_ptr()
+    }
+}
+
+impl<T: ?Sized> Drop for Unpublished<T> {
+    fn drop(&mut self) {
+        // SAFETY: nobody else has seen the record.
+        unsafe { Record::<T>::release(self.0.cast()) };
+    }
+}

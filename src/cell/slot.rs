@@ -1,0 +1,203 @@
+//! The atomic pointer behind both kinds of cell.
+//!
+//! # Invariants
+//!
+//! - The pointer is null or owns a record.
+//! - Whoever takes a record out retires it, so a pinned thread may use any that it has loaded.
+//! - A user's code, and anything that may finalize, runs only outside the slot's own pins.
+
+use core::marker::PhantomData;
+use core::ops::Deref;
+use core::ptr::{self, NonNull};
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use core::{fmt, mem};
+
+use super::StoreError;
+use super::record::{Record, Unpublished};
+use crate::epoch::{self, Departure, Guard};
+use crate::foreign::{ForeignPtr, OwnedRef};
+use crate::sync::AtomicPtr;
+
+pub(super) struct Slot<T: ?Sized> {
+    record: AtomicPtr<Record<T>>,
+    /// A slot is `Send` and `Sync` when a handle is.
+    _holds: PhantomData<ForeignPtr<T>>,
+}
+
+impl<T: ?Sized> Slot<T> {
+    #[cfg(not(tenure_model))]
+    pub(super) const fn empty() -> Self {
+        Self {
+            record: AtomicPtr::new(ptr::null_mut()),
+            _holds: PhantomData,
+        }
+    }
+
+    pub(super) fn holding(record: Option<Unpublished<T>>) -> Self {
+        Self {
+            record: AtomicPtr::new(record.map_or(ptr::null_mut(), Unpublished::into_ptr)),
+            _holds: PhantomData,
+        }
+    }
+
+    #[inline]
+    fn current(&self, _pinned: &Guard) -> Option<NonNull<Record<T>>> {
+        // ORDERING: Acquire pairs with the Release in `replace` and `exchange`, and sees the
+        // record and the value as their writer left them.
+        NonNull::new(self.record.load(Acquire))
+    }
+
+    #[inline]
+    pub(super) fn load_with<'g>(&self, guard: &'g Guard) -> Option<&'g OwnedRef<T>> {
+        // SAFETY: the record was in the slot after `guard` was pinned, so it outlasts `guard`.
+        (self.current(guard)).map(|record| unsafe { Record::value(record) })
+    }
+
+    #[inline]
+    pub(super) fn load(&self) -> Option<Loaded<'_, T>> {
+        let guard = epoch::pin();
+        Some(Loaded {
+            value: NonNull::from(&**self.load_with(&guard)?),
+            _guard: guard,
+            _cell: PhantomData,
+        })
+    }
+
+    #[inline]
+    pub(super) fn load_full(&self) -> Option<OwnedRef<T>> {
+        self.load_with(&epoch::pin()).cloned()
+    }
+
+    /// Puts `new` in, and shows `look` the old value before retiring it.
+    #[inline]
+    pub(super) fn replace<R>(
+        &self,
+        new: Option<Unpublished<T>>,
+        look: fn(&OwnedRef<T>) -> R,
+    ) -> Option<R> {
+        let new = new.map_or(ptr::null_mut(), Unpublished::into_ptr);
+        // ORDERING: Release publishes the new record to `current` and to the next writer.
+        // Acquire pairs with the previous writer's Release, and sees the old record.
+        let old = NonNull::new(self.record.swap(new, AcqRel))?;
+        // SAFETY: the swap took the record out.
+        Some(unsafe { retire_replaced(old, look) })
+    }
+
+    /// Replaces `expected` with `new`, and returns the old value. Fails with `None` if the slot
+    /// holds another.
+    fn exchange(
+        &self,
+        expected: Option<&T>,
+        new: Option<Unpublished<T>>,
+    ) -> Result<Option<OwnedRef<T>>, Option<StoreError>> {
+        let replacement = new.as_ref().map_or(ptr::null_mut(), Unpublished::as_ptr);
+        // The pin keeps a record that we have compared from coming back as another.
+        let guard = epoch::pin();
+        let old = loop {
+            let record = self.current(&guard);
+            // SAFETY: as in `load_with`.
+            let value = record.map(|record| unsafe { &**Record::value(record) });
+            if value.map(identity) != expected.map(identity) {
+                return Err(None);
+            }
+            // A failure is not yet a mismatch: the same value may have been stored again.
+            let seen = record.map_or(ptr::null_mut(), NonNull::as_ptr);
+            // ORDERING: Release publishes the new record, as in `replace`.
+            match (self.record).compare_exchange(seen, replacement, Release, Relaxed) {
+                Ok(_) => break record,
+                Err(_) => continue,
+            }
+        };
+        mem::forget(new);
+        drop(guard);
+        // SAFETY: the exchange took the record out.
+        Ok(old.map(|old| unsafe { retire_replaced(old, OwnedRef::clone) }))
+    }
+}
+
+impl<T: ?Sized + Send + 'static> Slot<T> {
+    /// As `exchange`, but the caller keeps its handle to `new`.
+    pub(super) fn compare_exchange(
+        &self,
+        expected: Option<&T>,
+        new: Option<&ForeignPtr<T>>,
+    ) -> Result<Option<OwnedRef<T>>, Option<StoreError>> {
+        self.exchange(expected, new.cloned().map(Unpublished::new).transpose()?)
+    }
+
+    pub(super) fn update(
+        &self,
+        mut next: impl FnMut(Option<&T>) -> Option<ForeignPtr<T>>,
+    ) -> Result<Option<OwnedRef<T>>, StoreError> {
+        loop {
+            // A counted reference, so that a slow `next` holds back nobody's garbage.
+            let old = self.load_full();
+            let new = next(old.as_deref()).map(Unpublished::new).transpose()?;
+            if let Ok(old) = self.exchange(old.as_deref(), new) {
+                return Ok(old);
+            }
+        }
+    }
+}
+
+/// A value's place in memory. Unlike `ptr::eq`, this does not compare vtables, which may be copies.
+fn identity<T: ?Sized>(value: &T) -> (*const (), usize) {
+    (ptr::from_ref(value).cast(), mem::size_of_val(value))
+}
+
+/// # Safety
+///
+/// The caller has taken `old` out of its slot.
+#[inline]
+unsafe fn retire_replaced<T: ?Sized, R>(old: NonNull<Record<T>>, look: fn(&OwnedRef<T>) -> R) -> R {
+    // SAFETY: the record is ours until we retire it.
+    unsafe {
+        let seen = look(Record::value(old));
+        Record::retire(old, Departure::Replaced);
+        seen
+    }
+}
+
+impl<T: ?Sized> Drop for Slot<T> {
+    fn drop(&mut self) {
+        if let Some(record) = NonNull::new(self.record.load(Relaxed)) {
+            // SAFETY: nobody can load it again. What `load_with` gave may outlive the slot,
+            // so the record waits like any other.
+            unsafe { Record::retire(record, Departure::CellDropped) };
+        }
+    }
+}
+
+/// A value loaded from a cell. It stays valid even if the cell moves on.
+///
+/// It keeps its thread pinned, like a [`Guard`], so drop it soon. To hold a value for long, or
+/// across an `await`, use `load_full`.
+#[must_use]
+pub struct Loaded<'a, T: ?Sized> {
+    /// Not a reference, because the value may go as soon as the guard does.
+    value: NonNull<T>,
+    _guard: Guard,
+    _cell: PhantomData<&'a Slot<T>>,
+}
+
+impl<T: ?Sized> Deref for Loaded<'_, T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        // SAFETY: the guard keeps the record's borrow of the value in force.
+        unsafe { self.value.as_ref() }
+    }
+}
+
+impl<T: ?Sized + fmt::Debug> fmt::Debug for Loaded<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (**self).fmt(f)
+    }
+}
+
+impl<T: ?Sized + fmt::Display> fmt::Display for Loaded<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (**self).fmt(f)
+    }
+}

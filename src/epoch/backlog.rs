@@ -1,0 +1,221 @@
+//! What the cells have retired and no grace period has taken yet.
+//!
+//! # Invariants
+//!
+//! - Any thread or handler may push, and no push waits or allocates.
+//! - No list belongs to a thread, so one that sleeps or exits strands nothing.
+//! - An entry is counted from before it is pushed until after it is released.
+
+use core::cell::Cell;
+use core::ptr::{self, NonNull};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use crate::os::thread::ThreadId;
+use crate::sync::{AtomicPtr, global, plain};
+
+/// Threads spread over this many lists, so that writers to different cells seldom share a line.
+const SHARDS: usize = if cfg!(tenure_model) { 1 } else { 16 };
+
+/// The start of a retirement record.
+pub(crate) struct Entry {
+    /// Only whoever owns the entry uses this; readers of the record do not.
+    next: Cell<*mut Entry>,
+    bytes: usize,
+    release: unsafe fn(NonNull<Entry>),
+}
+
+impl Entry {
+    /// `release` is called once, after the grace period, and must not unwind.
+    /// It gives back about `bytes` of memory.
+    pub(crate) fn new(bytes: usize, release: unsafe fn(NonNull<Entry>)) -> Self {
+        let next = Cell::new(ptr::null_mut());
+        Self {
+            next,
+            bytes,
+            release,
+        }
+    }
+}
+
+/// An entry that has been retired, and is counted as pending.
+pub(super) struct Retiree(NonNull<Entry>);
+
+impl Retiree {
+    /// # Safety
+    ///
+    /// `entry` is live and is the caller's to give away. No reader that pins from now on can
+    /// reach it, and any thread may release it.
+    #[inline]
+    pub(super) unsafe fn new(entry: NonNull<Entry>, shard: &Shard) -> Self {
+        let retiree = Self(entry);
+        shard.retired.add(1, retiree.bytes());
+        retiree
+    }
+
+    #[inline]
+    fn entry(&self) -> &Entry {
+        // SAFETY: an entry lives until `List::release` consumes its retiree.
+        unsafe { self.0.as_ref() }
+    }
+
+    #[inline]
+    pub(super) fn bytes(&self) -> usize {
+        self.entry().bytes
+    }
+}
+
+/// Retired entries with one owner.
+pub(super) struct List(*mut Entry);
+
+// SAFETY: any thread may release an entry, and a list owns its entries.
+unsafe impl Send for List {}
+
+impl List {
+    pub(super) const fn new() -> Self {
+        Self(ptr::null_mut())
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_null()
+    }
+
+    pub(super) fn push(&mut self, retiree: Retiree) {
+        retiree.entry().next.set(self.0);
+        self.0 = retiree.0.as_ptr();
+    }
+
+    fn pop(&mut self) -> Option<Retiree> {
+        let first = Retiree(NonNull::new(self.0)?);
+        self.0 = first.entry().next.get();
+        Some(first)
+    }
+
+    /// Moves all of `newest_first` to the front, so that its oldest entry leads.
+    pub(super) fn push_reversed(&mut self, mut newest_first: Self) {
+        while let Some(retiree) = newest_first.pop() {
+            self.push(retiree);
+        }
+    }
+
+    /// # Safety
+    ///
+    /// A grace period has passed since the last entry was retired.
+    pub(super) unsafe fn release(mut self) {
+        let (mut count, mut bytes) = (0, 0_usize);
+        while let Some(retiree) = self.pop() {
+            count += 1;
+            bytes = bytes.wrapping_add(retiree.bytes());
+            let release = retiree.entry().release;
+            // SAFETY: no reader is left, and the entry is off the list.
+            unsafe { release(retiree.0) };
+        }
+        BACKLOG.released.add(count, bytes);
+    }
+}
+
+/// Running totals, which wrap. A model does not see them: they decide no access.
+struct Tally {
+    count: plain::AtomicUsize,
+    bytes: plain::AtomicUsize,
+}
+
+impl Tally {
+    const fn new() -> Self {
+        Self {
+            count: plain::AtomicUsize::new(0),
+            bytes: plain::AtomicUsize::new(0),
+        }
+    }
+
+    #[inline]
+    fn add(&self, count: usize, bytes: usize) {
+        // ORDERING: Release pairs with the Acquire in `read`. Whoever sees a release
+        // counted also sees its retirement counted, so the difference is never negative.
+        self.count.fetch_add(count, Release);
+        self.bytes.fetch_add(bytes, Release);
+    }
+
+    fn read(&self) -> (usize, usize) {
+        // ORDERING: Acquire pairs with the Release in `add`.
+        (self.count.load(Acquire), self.bytes.load(Acquire))
+    }
+}
+
+#[repr(align(128))]
+pub(super) struct Shard {
+    newest: AtomicPtr<Entry>,
+    retired: Tally,
+}
+
+impl Shard {
+    #[inline]
+    pub(super) fn of_this_thread() -> &'static Self {
+        &BACKLOG.shards[ThreadId::current().get() % SHARDS]
+    }
+
+    #[inline]
+    pub(super) fn push(&self, retiree: Retiree) {
+        let mut newest = self.newest.load(Relaxed);
+        loop {
+            retiree.entry().next.set(newest);
+            let entry = retiree.0.as_ptr();
+            // ORDERING: Release pairs with the Acquire in `take`, so that the link is seen,
+            // and the entry's unlinking precedes the grace period.
+            match (self.newest).compare_exchange_weak(newest, entry, Release, Relaxed) {
+                Ok(_) => return,
+                Err(newer) => newest = newer,
+            }
+        }
+    }
+}
+
+struct Backlog {
+    shards: [Shard; SHARDS],
+    released: Tally,
+}
+
+macro_rules! empty_shard {
+    () => {
+        Shard {
+            newest: AtomicPtr::new(ptr::null_mut()),
+            retired: Tally::new(),
+        }
+    };
+}
+
+global! {
+    static BACKLOG: Backlog = Backlog {
+        #[cfg(not(tenure_model))]
+        shards: [const { empty_shard!() }; SHARDS],
+        #[cfg(tenure_model)]
+        shards: [empty_shard!()],
+        released: Tally::new(),
+    };
+}
+
+/// Takes all that has been pushed, each thread's oldest first.
+pub(super) fn take() -> List {
+    let mut taken = List::new();
+    for shard in &BACKLOG.shards {
+        if !shard.newest.load(Relaxed).is_null() {
+            // ORDERING: Acquire pairs with the Release in `Shard::push`.
+            taken.push_reversed(List(shard.newest.swap(ptr::null_mut(), Acquire)));
+        }
+    }
+    taken
+}
+
+/// How many entries have been retired and not released, and their bytes.
+pub(super) fn pending() -> (usize, usize) {
+    let (count, bytes) = BACKLOG.released.read();
+    let retired = BACKLOG.shards.iter().map(|shard| shard.retired.read());
+    retired.fold((count.wrapping_neg(), bytes.wrapping_neg()), |sum, more| {
+        (sum.0.wrapping_add(more.0), sum.1.wrapping_add(more.1))
+    })
+}
+
+/// Makes this execution's lists, so that first use does not order a model's threads.
+#[cfg(tenure_model)]
+pub(super) fn prepare() {
+    let _: &Backlog = &BACKLOG;
+}

@@ -1,0 +1,103 @@
+//! Decides when a writer stops to reclaim.
+//!
+//! A writer reclaims after each retirement until it proves to be in a hot loop, and then
+//! spreads the cost over a growing stride. Time tells the two apart because bytes cannot: a
+//! value's size does not show what it owns, but a large value takes long to make.
+
+use core::cell::Cell;
+use std::time::{Duration, Instant};
+
+use super::reclaimer::{self, Sweep};
+use super::{Pending, guard};
+use crate::os::coarse_millis;
+use crate::sync::local;
+
+/// The longest stride.
+const MAX_ENTRIES: u32 = 128;
+/// A stride ends early once it holds this much.
+const MAX_BYTES: usize = 256 << 10;
+/// A loop is hot if it spends less than this on each retirement.
+const HOT: Duration = Duration::from_micros(4);
+/// How many hot strides of one entry come before the stride grows.
+const WARM_UP: u32 = 16;
+
+struct Pace {
+    /// What the thread has retired since it last reclaimed.
+    entries: Cell<u32>,
+    bytes: Cell<usize>,
+    /// How many strides in a row were hot.
+    streak: Cell<u32>,
+    /// When the thread last finished reclaiming, exactly and by the cheap clock.
+    resumed_at: Cell<Option<Instant>>,
+    tick: Cell<u64>,
+}
+
+local! {
+    static PACE: Pace = Pace {
+        entries: Cell::new(0),
+        bytes: Cell::new(0),
+        streak: Cell::new(0),
+        resumed_at: Cell::new(None),
+        tick: Cell::new(0),
+    };
+}
+
+impl Pace {
+    /// Counts a retirement, and says whether it ends the stride.
+    #[inline]
+    fn count(&self, bytes: usize) -> bool {
+        self.entries.set(self.entries.get().saturating_add(1));
+        self.bytes.set(self.bytes.get().saturating_add(bytes));
+        self.entries.get() >= self.streak.get().saturating_sub(WARM_UP)
+            || self.bytes.get() >= MAX_BYTES
+            || coarse_millis() != self.tick.get()
+    }
+
+    fn end_stride(&self) {
+        let allowance = HOT * self.entries.take();
+        let is_hot = (self.resumed_at.get()).is_some_and(|start| start.elapsed() < allowance);
+        let longer = (self.streak.get() + 1).min(WARM_UP + MAX_ENTRIES);
+        self.streak.set(if is_hot { longer } else { 0 });
+        self.bytes.set(0);
+    }
+
+    fn begin_stride(&self) {
+        self.resumed_at.set(Some(Instant::now()));
+        self.tick.set(coarse_millis());
+    }
+}
+
+/// Reclaims if it is time to, after normal code has retired an entry.
+#[inline]
+pub(super) fn after_entry(bytes: usize) {
+    // A model has no time, and should reach reclamation at every chance.
+    if cfg!(tenure_model) || PACE.with(|pace| pace.count(bytes)) {
+        reclaim();
+    }
+}
+
+/// The same for a bare block. No finalizer waits on it, so a few may gather first.
+pub(super) fn after_block(bytes: usize, blocks: Pending) {
+    let have_gathered = blocks.count >= MAX_ENTRIES as usize || blocks.bytes >= MAX_BYTES;
+    if have_gathered && !reclaimer::is_releasing() {
+        after_entry(bytes);
+    }
+}
+
+/// Ends the stride of a thread in normal code: now, or when it unpins.
+#[cold]
+#[inline(never)]
+pub(super) fn reclaim() {
+    if guard::is_pinned() {
+        guard::reclaim_after_unpinning();
+    } else if cfg!(tenure_model) {
+        // An execution that has failed is not worth a second panic, which would abort.
+        if !std::thread::panicking() && !reclaimer::is_releasing() {
+            Sweep::default().advance();
+        }
+    } else if !reclaimer::is_releasing() {
+        PACE.with(Pace::end_stride);
+        Sweep::default().advance();
+        PACE.with(Pace::begin_stride);
+    }
+}

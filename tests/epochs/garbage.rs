@@ -1,0 +1,120 @@
+//! Garbage levels off without any call to `collect`.
+
+use std::alloc::Layout;
+
+use tenure::epoch::{self, Pending};
+use tenure::{AtomicForeignPtr, ForeignPtr, Heap, Reclaim, Unique};
+
+use crate::{Finalized, Sleeper, alone, drain};
+
+const MIB: usize = 1 << 20;
+/// Far past the point of levelling off in either build.
+const MANY: usize = if cfg!(debug_assertions) {
+    50_000
+} else {
+    1_000_000
+};
+
+/// The most that is pending after any of `times` steps.
+fn peak_over(times: usize, mut step: impl FnMut()) -> Pending {
+    (0..times).fold(Pending::default(), |mut peak, _| {
+        step();
+        let now = epoch::pending();
+        (peak.count, peak.bytes) = (peak.count.max(now.count), peak.bytes.max(now.bytes));
+        peak
+    })
+}
+
+#[test]
+fn a_hot_loop_of_stores_levels_off() {
+    alone(|| {
+        let cell = AtomicForeignPtr::new(ForeignPtr::new([0_u8; 4096])).unwrap();
+        let peak = peak_over(MANY, || cell.store(ForeignPtr::new([1; 4096])).unwrap());
+        assert!(peak.bytes <= MIB, "{peak:?}");
+    });
+}
+
+#[test]
+fn a_loop_that_stores_while_pinned_levels_off() {
+    alone(|| {
+        let cell = AtomicForeignPtr::new(ForeignPtr::new(0)).unwrap();
+        let peak = peak_over(20_000, || {
+            let old = cell.load();
+            cell.store(ForeignPtr::new(*old + 1)).unwrap();
+        });
+        assert!(peak.count <= 128, "{peak:?}");
+    });
+}
+
+#[test]
+fn a_loop_that_drops_cells_levels_off() {
+    alone(|| {
+        let peak = peak_over(20_000, || drop(AtomicForeignPtr::new(ForeignPtr::new(0))));
+        assert!(peak.count <= 128, "{peak:?}");
+    });
+}
+
+#[test]
+fn a_loop_of_retires_levels_off_whether_pinned_or_not() {
+    alone(|| {
+        for (size, is_pinned) in [(16, false), (16, true), (MIB, false), (MIB, true)] {
+            let peak = peak_over(if size == MIB { 100 } else { 20_000 }, || {
+                let _guard = is_pinned.then(epoch::pin);
+                let block = tenure::alloc(Layout::array::<u8>(size).unwrap()).unwrap();
+                // SAFETY: the block is live, and nobody else knows of it.
+                unsafe { epoch::retire(block) }.unwrap();
+            });
+            assert!(peak.count <= 256 && peak.bytes <= 4 * MIB, "{peak:?}");
+        }
+    });
+}
+
+#[test]
+fn large_values_leave_at_most_four_mebibytes_on_either_kind_of_heap() {
+    alone(|| {
+        let source = vec![1_u8; MIB];
+        for reclaim in [Reclaim::Immediate, Reclaim::Epoch] {
+            let heap = Heap::builder().reclaim(reclaim).build().unwrap();
+            let value = || {
+                Unique::<[u8]>::from_slice_in(&source, &heap)
+                    .unwrap()
+                    .share()
+            };
+            let cell = AtomicForeignPtr::new(value()).unwrap();
+            let peak = peak_over(100, || cell.store(value()).unwrap());
+            assert!(peak.bytes <= 4 * MIB, "{peak:?}");
+
+            drop(cell);
+            drain();
+            assert_eq!(epoch::pending(), Pending::default());
+            assert_eq!(heap.stats().live_blocks, 0);
+        }
+    });
+}
+
+#[test]
+fn large_values_behind_a_small_handle_do_not_gather() {
+    alone(|| {
+        let cell = AtomicForeignPtr::new(ForeignPtr::new(Vec::new())).unwrap();
+        let peak = peak_over(200, || {
+            let value = ForeignPtr::new(std::hint::black_box(vec![1_u8; MIB]));
+            cell.store(value).unwrap();
+        });
+        assert!(peak.count <= 4, "{peak:?}");
+    });
+}
+
+#[test]
+fn what_gathered_behind_a_reader_goes_once_it_leaves() {
+    alone(|| {
+        let finalized = Finalized::default();
+        let cell = AtomicForeignPtr::new(finalized.object(0)).unwrap();
+        let reader = Sleeper::after(epoch::pin);
+        (0..5000).for_each(|value| cell.store(finalized.object(value)).unwrap());
+        assert_eq!((epoch::pending().count, finalized.count()), (5000, 0));
+
+        drop(reader);
+        (0..128).for_each(|value| cell.store(ForeignPtr::new(value)).unwrap());
+        assert!(finalized.count() >= 5000, "{:?}", epoch::pending());
+    });
+}

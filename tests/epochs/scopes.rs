@@ -1,0 +1,199 @@
+//! Cells in signal handlers and real-time code.
+
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::time::Duration;
+use std::{mem, ptr, thread};
+
+use tenure::epoch::{self, StallCause};
+use tenure::{
+    AllocCause, AtomicForeignPtr, AtomicOptionForeignPtr, ForeignPtr, Heap, Queue, StoreError,
+    realtime, signal,
+};
+
+use crate::{Finalized, alone, drain};
+
+/// Each value repeats one number, which its finalizer's successor would overwrite.
+type Version = [usize; 8];
+
+static CELL: AtomicOptionForeignPtr<Version> = AtomicOptionForeignPtr::empty();
+static WHOLE: AtomicUsize = AtomicUsize::new(0);
+static TORN: AtomicUsize = AtomicUsize::new(0);
+
+fn install(signal: libc::c_int, handler: extern "C" fn(libc::c_int)) {
+    // SAFETY: an all-zero action is valid, and `handler` has the signature that it implies.
+    unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        action.sa_sigaction = handler as libc::sighandler_t;
+        action.sa_flags = libc::SA_RESTART;
+        assert_eq!(libc::sigaction(signal, &action, ptr::null_mut()), 0);
+    }
+}
+
+/// Starts a test's counts, and returns the finalizations of the first value.
+fn fill_cell() -> Finalized {
+    let finalized = Finalized::default();
+    CELL.store(Some(finalized.object([1; 8]))).unwrap();
+    WHOLE.store(0, SeqCst);
+    TORN.store(0, SeqCst);
+    finalized
+}
+
+/// Loads, runs `meanwhile`, and counts whether the value was still whole.
+fn read_around(meanwhile: impl FnOnce()) {
+    let loaded = CELL.load().unwrap();
+    let number = loaded[0];
+    meanwhile();
+    let is_whole = *std::hint::black_box(&*loaded) == [number; 8];
+    if is_whole { &WHOLE } else { &TORN }.fetch_add(1, SeqCst);
+}
+
+fn store_next() {
+    static NEXT: AtomicUsize = AtomicUsize::new(2);
+    let value = ForeignPtr::new([NEXT.fetch_add(1, SeqCst); 8]);
+    CELL.store(Some(value)).unwrap();
+}
+
+extern "C" fn load_and_store(_: libc::c_int) {
+    signal::scope(|| read_around(store_next));
+}
+
+/// Runs `body` while another thread keeps replacing the cell's value.
+fn beside_a_writer(body: impl FnOnce()) {
+    struct Stop<'a>(&'a AtomicBool);
+    impl Drop for Stop<'_> {
+        fn drop(&mut self) {
+            self.0.store(true, SeqCst);
+        }
+    }
+    let stop = AtomicBool::new(false);
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            while !stop.load(SeqCst) {
+                store_next();
+            }
+        });
+        let _stop = Stop(&stop);
+        body();
+    });
+}
+
+fn assert_all_whole_and_reclaimed(at_least: usize) {
+    CELL.store(None).unwrap();
+    drain();
+    assert!(WHOLE.load(SeqCst) >= at_least);
+    assert_eq!((TORN.load(SeqCst), epoch::pending().count), (0, 0));
+}
+
+#[test]
+fn a_handler_loads_a_live_value_and_its_last_drop_waits_for_run_deferred() {
+    static LAST_HANDLE: Mutex<Option<ForeignPtr<u8>>> = Mutex::new(None);
+    extern "C" fn drop_and_load(_: libc::c_int) {
+        signal::scope(|| {
+            drop(LAST_HANDLE.try_lock().unwrap().take());
+            read_around(thread::yield_now);
+        });
+    }
+    alone(|| {
+        install(libc::SIGUSR1, drop_and_load);
+        fill_cell();
+        let finalized = Finalized::default();
+        beside_a_writer(|| {
+            for round in 0..100 {
+                *LAST_HANDLE.lock().unwrap() = Some(finalized.object(0));
+                // SAFETY: the handler is installed.
+                unsafe { libc::raise(libc::SIGUSR1) };
+                assert_eq!(finalized.count(), round);
+                assert_eq!((signal::run_deferred(), finalized.count()), (1, round + 1));
+            }
+        });
+        assert_all_whole_and_reclaimed(100);
+    });
+}
+
+#[test]
+fn handlers_load_and_store_while_their_thread_does() {
+    alone(|| {
+        install(libc::SIGUSR1, load_and_store);
+        fill_cell();
+        // SAFETY: it has no conditions.
+        let target = unsafe { libc::pthread_self() } as usize;
+        thread::scope(|scope| {
+            let sender = scope.spawn(|| {
+                for _ in 0..2000 {
+                    // SAFETY: the target outlives this scope, and the handler is installed.
+                    unsafe { libc::pthread_kill(target as libc::pthread_t, libc::SIGUSR1) };
+                    thread::sleep(Duration::from_micros(20));
+                }
+            });
+            while !sender.is_finished() {
+                read_around(|| ());
+                store_next();
+            }
+        });
+        assert_all_whole_and_reclaimed(1);
+    });
+}
+
+#[test]
+fn a_scope_neither_reclaims_nor_waits() {
+    alone(|| {
+        let queue = Queue::new();
+        let scopes: [&dyn Fn(&dyn Fn()); 2] = [&|body| signal::scope(body), &|body| {
+            realtime::scope(&queue, body)
+        }];
+        for scope in scopes {
+            let finalized = fill_cell();
+            scope(&|| {
+                (0..500).for_each(|_| read_around(store_next));
+                epoch::collect();
+                let stalled = epoch::barrier(Duration::MAX).unwrap_err();
+                assert_eq!(
+                    (stalled.cause, stalled.pending.count),
+                    (StallCause::InScope, 500)
+                );
+            });
+            assert_eq!((finalized.count(), queue.drain()), (0, 0));
+            epoch::collect();
+            assert_eq!(finalized.count(), 1);
+            assert_all_whole_and_reclaimed(500);
+        }
+    });
+}
+
+#[test]
+fn a_writers_guard_dropped_in_a_scope_leaves_no_work_for_a_later_load() {
+    alone(|| {
+        let finalized = fill_cell();
+        let guard = epoch::pin();
+        store_next();
+        signal::scope(|| drop(guard));
+        drop(CELL.load_full());
+        assert_eq!(finalized.count(), 0);
+        assert_all_whole_and_reclaimed(0);
+    });
+}
+
+#[test]
+fn a_store_in_a_scope_takes_its_record_from_the_objects_heap() {
+    alone(|| {
+        let heap = Heap::new().unwrap();
+        let cell = AtomicForeignPtr::new(ForeignPtr::new(0)).unwrap();
+        let object = ForeignPtr::new_in(1, &heap).unwrap();
+
+        heap.fail_after(Some(0));
+        match signal::scope(|| cell.store(object.clone())) {
+            Err(StoreError::Alloc(error)) => assert_eq!(error.cause(), AllocCause::Injected),
+            other => panic!("{other:?}"),
+        }
+        assert_eq!(*cell.load(), 0);
+
+        heap.fail_after(None);
+        signal::scope(|| cell.store(object)).unwrap();
+        assert_eq!((*cell.load(), heap.stats().live_blocks), (1, 2));
+        drop(cell);
+        drain();
+        assert_eq!(heap.stats().live_blocks, 0);
+    });
+}
