@@ -1,4 +1,4 @@
-//! Names the combinations of flags that the source tests in several places.
+//! Refuses unsupported targets, and names the combinations of flags that the source tests.
 
 use std::env;
 
@@ -9,7 +9,12 @@ fn main() {
     let has_initial_exec = is("CARGO_CFG_TARGET_OS", "linux")
         && (is("CARGO_CFG_TARGET_ARCH", "x86_64") || is("CARGO_CFG_TARGET_ARCH", "aarch64"));
     let sanitizers = env::var("CARGO_CFG_SANITIZE").unwrap_or_default();
+    let has_system = is("CARGO_CFG_TARGET_OS", "linux") || is("CARGO_CFG_TARGET_OS", "macos");
 
+    // A `compile_error!` would come with an error for each system call that the target lacks.
+    if !has_system || !is("CARGO_CFG_TARGET_POINTER_WIDTH", "64") {
+        println!("cargo::error=tenure supports only 64-bit Linux and macOS");
+    }
     if is_set("CARGO_FEATURE_ASAN") && sanitizers.split(',').any(|name| name == "address") {
         println!("cargo::rustc-cfg=tenure_asan");
     }

@@ -5,12 +5,6 @@
 //! - Each function is async-signal-safe and preserves `errno`, unless it runs at load time.
 //! - Calls that only Linux has are in `linux.rs`; `posix.rs` has their fallbacks.
 
-#[cfg(not(all(
-    any(target_os = "linux", target_os = "macos"),
-    target_pointer_width = "64"
-)))]
-compile_error!("tenure supports only 64-bit Linux and macOS");
-
 pub(crate) mod barrier;
 pub(crate) mod checker;
 mod load;
