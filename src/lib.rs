@@ -1,5 +1,6 @@
 //! Finalized handles, signal-safe shared heaps, epochs and arenas.
 
+mod arena;
 mod cell;
 pub mod epoch;
 pub mod ffi;
@@ -25,6 +26,7 @@ mod var;
 #[path = "private.rs"]
 pub mod __private;
 
+pub use arena::{Arena, ArenaStats};
 pub use cell::{AtomicForeignPtr, AtomicOptionForeignPtr, ExchangeError, Loaded, StoreError};
 pub use foreign::{
     BuildError, ByteArray, CRef, Finalizable, ForeignBuilder, ForeignPtr, LocalQueue, OwnedRef,

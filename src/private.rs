@@ -7,6 +7,7 @@ pub use crate::heap::{
 };
 pub use crate::os::abort_with;
 
+use crate::arena::Arena;
 use crate::heap::{self, Frame, Heap};
 use crate::os::scope::{EnteredScope, Scope};
 
@@ -37,6 +38,16 @@ pub unsafe fn push_heap(heap: &Heap) -> Entered {
         _routed: None,
         _scope: None,
     }
+}
+
+/// The unscoped form of [`Arena::eval`].
+///
+/// # Safety
+///
+/// Until the result is dropped, in stack order, the arena stays with this thread and is not reset.
+pub unsafe fn push_arena(arena: &Arena) -> Entered {
+    // SAFETY: the arena has its heap's handle.
+    unsafe { push_heap(arena.heap()) }
 }
 
 /// The unscoped form of `signal::scope`.

@@ -1,9 +1,10 @@
 //! Allocation: the inlined fast path, and the general path behind it.
 
 use core::alloc::Layout;
-use core::ptr::NonNull;
+use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::Relaxed;
 
+use super::bump::Cursors;
 use super::class::SizeClass;
 use super::config::{Checks, Reclaim};
 use super::error::{AllocCause, AllocError};
@@ -94,43 +95,110 @@ impl HeapCore {
         layout: Layout,
         order: Order,
     ) -> Result<NonNull<u8>, AllocError> {
-        if let Some(class) = SizeClass::tabled(layout.size(), layout.align()) {
-            if let Some(start) = self.pop_cached(class, order) {
-                if order.is_zeroed {
-                    // SAFETY: the block is ours, and is at least this big.
-                    unsafe { start.write_bytes(0, layout.size()) };
-                }
-                return Ok(start);
-            }
+        match self.try_fill(layout, order) {
+            Some(start) => Ok(start),
+            None => self.fill_after_miss(layout, order),
         }
-        self.fill_slowly(layout, order)
+    }
+
+    /// Like [`Self::fill`], with null for any failure.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::fill`].
+    #[inline(always)]
+    pub(super) unsafe fn fill_or_null(&'static self, layout: Layout, order: Order) -> *mut u8 {
+        #[cold]
+        #[inline(never)]
+        fn after_miss(layout: Layout, order: Order, heap: &'static HeapCore) -> *mut u8 {
+            heap.route(layout, order)
+                .map_or(ptr::null_mut(), NonNull::as_ptr)
+        }
+
+        match self.try_fill(layout, order) {
+            Some(start) => start.as_ptr(),
+            None => after_miss(layout, order, self),
+        }
+    }
+
+    #[inline(always)]
+    fn try_fill(&self, layout: Layout, order: Order) -> Option<NonNull<u8>> {
+        self.pop_cached(
+            SizeClass::tabled(layout.size(), layout.align())?,
+            layout.size(),
+            order,
+        )
     }
 
     /// The fast path: a block from the bin of the thread's own lane.
     #[inline(always)]
-    fn pop_cached(&self, class: SizeClass, order: Order) -> Option<NonNull<u8>> {
+    fn pop_cached(&self, class: SizeClass, size: usize, order: Order) -> Option<NonNull<u8>> {
         let gate = match order.purpose {
             Purpose::Global => self.gate.load(Relaxed),
             _ => self.gate.load(Relaxed) & !bar::NEW_TO_GLOBAL,
         };
-        let thread = Thread::at_rest()?;
+        let thread = Thread::current();
         let lane = thread.lane_in(gate as u8);
-        let mut block = None;
-        if thread.enter(lane) && lane.id.get() == gate {
-            // SAFETY: the lane is ours until we leave.
-            block = unsafe { lane.pop(lane.bin(class)) };
-            if order.purpose == Purpose::Object && block.is_some() {
-                lane.objects.add(1);
-            }
+        // A lane with this heap's id stays the heap's, whoever holds it by now.
+        if lane.id.get() != gate || thread.is_busy() {
+            return None;
+        }
+        // SAFETY: the lane is ours until we leave.
+        let Some(block) = thread
+            .enter(lane)
+            .then(|| unsafe { lane.pop(lane.bin(class)) })
+            .flatten()
+        else {
+            thread.leave();
+            return None;
+        };
+        if order.purpose == Purpose::Object {
+            lane.objects.add(1);
         }
         match order.access {
             Access::Handle => thread.leave(),
             Access::Block => thread.leave_and_yield(lane),
         }
-        Some(block?.start())
+        if order.is_zeroed {
+            // SAFETY: the block is ours, and is at least this big.
+            unsafe { block.start().write_bytes(0, size) };
+        }
+        Some(block.start())
     }
 
     #[cold]
+    #[inline(never)]
+    fn fill_after_miss(
+        &'static self,
+        layout: Layout,
+        order: Order,
+    ) -> Result<NonNull<u8>, AllocError> {
+        self.route(layout, order)
+    }
+
+    #[inline(always)]
+    fn route(&'static self, layout: Layout, order: Order) -> Result<NonNull<u8>, AllocError> {
+        if self.is_arena() {
+            // SAFETY: an arena's heap is only ever asked as the calling thread's default.
+            return unsafe { Cursors::of(self) }.fill(layout, order);
+        }
+        self.fill_from_lanes(layout, order)
+    }
+
+    #[inline(never)]
+    fn fill_from_lanes(
+        &'static self,
+        layout: Layout,
+        order: Order,
+    ) -> Result<NonNull<u8>, AllocError> {
+        let is_untried = SizeClass::tabled(layout.size(), layout.align()).is_none();
+        let class = SizeClass::of(layout.size(), layout.align()).filter(|_| is_untried);
+        match class.and_then(|class| self.pop_cached(class, layout.size(), order)) {
+            Some(start) => Ok(start),
+            None => self.fill_slowly(layout, order),
+        }
+    }
+
     #[inline(never)]
     fn fill_slowly(&'static self, layout: Layout, order: Order) -> Result<NonNull<u8>, AllocError> {
         let heap = standard::settle(self);

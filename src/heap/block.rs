@@ -64,7 +64,7 @@ impl Block {
         unsafe {
             self.0.cast().write(link);
             if key.is_on() {
-                self.0.cast().add(1).write(self.mark(link.addr(), key));
+                self.0.cast().add(1).write(link.addr() ^ self.salt(key));
             }
         }
     }
@@ -73,17 +73,10 @@ impl Block {
     #[inline(always)]
     pub(super) fn next(self, key: Key) -> Option<*mut u8> {
         // SAFETY: the block is ours and has room for both words.
-        let (link, mark) = unsafe {
-            (
-                self.0.cast::<*mut u8>().read(),
-                self.0.cast::<usize>().add(1),
-            )
-        };
-        if !key.is_on() {
-            return Some(link);
-        }
+        let link = unsafe { self.0.cast::<*mut u8>().read() };
         // SAFETY: as above. With a key, `link` wrote the mark.
-        let is_intact = unsafe { mark.read() } == self.mark(link.addr(), key);
+        let is_intact = !key.is_on()
+            || unsafe { self.0.cast::<usize>().add(1).read() } == link.addr() ^ self.salt(key);
         is_intact.then(|| link.map_addr(|link| link ^ key.0))
     }
 
@@ -99,12 +92,13 @@ impl Block {
     pub(super) fn is_marked(self, key: Key) -> bool {
         // SAFETY: the block is ours and has room for both words.
         let [link, mark] = unsafe { self.0.cast::<[MaybeUninit<usize>; 2]>().read() };
-        freeze(mark) == self.mark(freeze(link), key)
+        freeze(link) ^ freeze(mark) == self.salt(key)
     }
 
+    /// What a free block's two words differ by. It does not cancel the key in the link.
     #[inline(always)]
-    fn mark(self, link: usize, key: Key) -> usize {
-        (link ^ self.addr()).wrapping_add(key.0)
+    fn salt(self, key: Key) -> usize {
+        self.addr().wrapping_add(key.0.wrapping_mul(2))
     }
 }
 

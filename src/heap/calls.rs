@@ -121,7 +121,7 @@ pub(crate) fn global_alloc(layout: Layout, is_zeroed: bool) -> *mut u8 {
 #[inline(always)]
 fn from_default(layout: Layout, order: Order) -> *mut u8 {
     // SAFETY: the default heap always has a handle.
-    or_null(unsafe { default_core().fill(layout, order) })
+    unsafe { default_core().fill_or_null(layout, order) }
 }
 
 /// Resizes a block for a global allocator, keeping at most `kept` bytes.

@@ -2,7 +2,7 @@
 
 use core::ptr::NonNull;
 
-use super::block::Block;
+use super::block::{Block, Key};
 use super::config::{Checks, Reclaim};
 use super::fault::Fault;
 use super::guard::Guarded;
@@ -11,7 +11,7 @@ use super::lane::Lane;
 use super::page::{Kind, Page};
 use super::record::HeapCore;
 use super::thread::{Thread, can_take_lanes};
-use super::{retired, watch};
+use super::{bump, retired, sheet, watch};
 use crate::os::checker;
 use crate::space::map;
 
@@ -47,40 +47,74 @@ pub(super) unsafe fn free<const IS_OBJECT: bool>(start: *mut u8) {
         let Some(entry) = map::entry(start.addr()) else {
             return free_slowly(start, IS_OBJECT);
         };
-        let bin = entry.bin.get();
-        let Some(thread) = Thread::at_rest().filter(|_| !bin.is_null()) else {
-            return free_slowly(start, IS_OBJECT);
-        };
+        let (bin, thread) = (entry.bin.get_settled(), Thread::current());
+        if bin.is_null() {
+            return free_without_bin(start, entry, IS_OBJECT);
+        }
+        if thread.is_busy() {
+            return free_elsewhere(start, IS_OBJECT);
+        }
         let (lane, bin) = Lane::with_bin(bin);
         if !thread.enter(lane) {
             thread.leave();
-            return free_slowly(start, IS_OBJECT);
-        }
-        let (block, key) = (Block::new(NonNull::new_unchecked(start)), lane.key());
-        if key.is_on()
-            && (!Page::of(entry)
-                .unwrap_unchecked()
-                .is_block_start(block.addr())
-                || block.is_marked(key))
-        {
-            report(start);
+            return free_elsewhere(start, IS_OBJECT);
         }
         if IS_OBJECT {
             lane.objects.sub(1);
         }
-        if !lane.try_push(bin, block, key) {
-            return overflow(thread, lane, entry, block);
+        let (block, key) = (Block::new(NonNull::new_unchecked(start)), lane.key());
+        let is_cached = if key.is_on() {
+            if !Page::of_live(entry).is_block_start(block.addr()) || block.is_marked(key) {
+                report(start);
+            }
+            lane.try_push(bin, block, key)
+        } else {
+            lane.try_push(bin, block, Key::OFF)
+        };
+        if !is_cached {
+            return overflow(block, entry, lane, thread);
         }
         thread.leave_and_yield(lane);
     }
 }
 
 /// Finishes a fast free whose bin is full.
+#[cold]
 #[inline(never)]
-unsafe fn overflow(thread: &Thread, lane: &'static Lane, entry: &map::Entry, block: Block) {
+unsafe fn overflow(block: Block, entry: &map::Entry, lane: &'static Lane, thread: &Thread) {
     // SAFETY: the thread is in the lane, and the entry is that of the block's small page.
-    unsafe { lane.put_in_small_page(Page::of(entry).unwrap_unchecked(), block) };
+    unsafe { lane.put_in_small_page(Page::of_live(entry), block) };
     thread.leave_and_yield(lane);
+}
+
+/// Frees a plain block of a small page whose lane the thread cannot enter.
+#[cold]
+#[inline(never)]
+unsafe fn free_elsewhere(start: *mut u8, is_object: bool) {
+    // SAFETY: the caller gives up a live block, and its entry has a bin.
+    unsafe {
+        let page = Page::of_live(map::entry(start.addr()).unwrap_unchecked());
+        let (block, key) = (Block::new(NonNull::new_unchecked(start)), page.lane().key());
+        if watch::IS_ON
+            || (key.is_on() && (!page.is_block_start(block.addr()) || block.is_marked(key)))
+        {
+            return free_slowly(start, is_object);
+        }
+        send_home(page, block, false, is_object);
+    }
+}
+
+/// An arena's blocks are common enough to skip the general path.
+#[cold]
+#[inline(never)]
+unsafe fn free_without_bin(start: *mut u8, entry: &map::Entry, is_object: bool) {
+    // SAFETY: the caller gives up a live block.
+    unsafe {
+        match Page::of(entry).filter(|page| page.kind() == Kind::Bump && !watch::IS_ON) {
+            Some(page) => bump::free(page, start, sheet::checked_size(page, start)),
+            None => free_slowly(start, is_object),
+        }
+    }
 }
 
 #[cold]
@@ -91,6 +125,7 @@ unsafe fn report(start: *mut u8) -> ! {
     Fault::DoubleFree.abort(Some(page.heap()), start.addr())
 }
 
+#[cold]
 #[inline(never)]
 unsafe fn free_slowly(start: *mut u8, is_object: bool) {
     if start.is_null() {
@@ -155,6 +190,18 @@ impl Found {
                 None => Fault::ForeignPointer.abort(None, address),
             }
         };
+        if page.kind() == Kind::Bump {
+            // SAFETY: the caller vouches for the block, which is not null if it passes.
+            let block = unsafe {
+                sheet::checked_size(page, start);
+                Block::new(NonNull::new_unchecked(start))
+            };
+            return Self {
+                page,
+                block,
+                guarded: None,
+            };
+        }
         let refuse = |fault: Fault| -> ! { fault.abort(Some(page.heap()), address) };
         let around = page
             .block_around(address)
@@ -220,7 +267,15 @@ impl Found {
 
     #[inline]
     pub(super) fn usable_size(&self) -> usize {
-        self.guarded.map_or_else(|| self.page.room(), Guarded::size)
+        match self.guarded {
+            Some(guarded) => guarded.size(),
+            // SAFETY: the block is live.
+            None if self.page.kind() == Kind::Bump => unsafe {
+                sheet::checked_size(self.page, self.block.start().as_ptr())
+            },
+            None if self.page.has_plain_blocks.get() => self.page.block_size.get(),
+            None => self.page.room(),
+        }
     }
 
     /// Makes the block free for reuse.
@@ -235,32 +290,58 @@ impl Found {
             block,
             guarded,
         } = self;
-        let lane = page.lane();
-        watch::freed(self.user_start(), self.usable_size());
+        let usable = self.usable_size();
+        watch::freed(self.user_start(), usable);
         if let Some(guarded) = guarded {
             guarded.poison();
         }
-        let Some(hold) = Hold::of(lane) else {
-            if page
-                .remote
-                .push(page.first.get(), block, lane.key(), is_object)
-            {
-                post(lane, page);
-            }
-            return;
-        };
-        lane.objects.sub(is_object.into());
-        // A guarded block stays cached for a while, so that a write to it can still be found.
-        let caches = page.kind() == Kind::Small && (hold.is_bound() || guarded.is_some());
-        // A checker finds a late use only until the block is reused, which a bin does at once.
-        let caches = caches && !checker::is_running();
-        // SAFETY: we hold the block's lane.
+        // SAFETY: the caller gives the block up.
         unsafe {
-            if caches && lane.try_push(lane.bin(page.class()), block, lane.key()) {
-                lane.may_have_cached.set(true);
-            } else {
-                lane.put_in_page(page, block);
+            match page.kind() {
+                Kind::Bump => bump::free(page, block.start().as_ptr(), usable),
+                _ => send_home(page, block, guarded.is_some(), is_object),
             }
+        }
+    }
+}
+
+/// Returns a block of a small or large page to its lane, directly or through the remote list.
+#[inline(always)]
+unsafe fn send_home(page: &'static Page, block: Block, is_guarded: bool, is_object: bool) {
+    let lane = page.lane();
+    match Hold::of(lane) {
+        // SAFETY: the caller gives the block up.
+        Some(hold) => unsafe { put_back(hold, page, block, is_guarded, is_object) },
+        None if page
+            .remote
+            .push(page.first.get(), block, lane.key(), is_object) =>
+        {
+            post(lane, page)
+        }
+        None => {}
+    }
+}
+
+#[inline(never)]
+unsafe fn put_back(
+    hold: Hold,
+    page: &'static Page,
+    block: Block,
+    is_guarded: bool,
+    is_object: bool,
+) {
+    let lane = hold.lane;
+    lane.objects.sub(is_object.into());
+    // A guarded block stays cached for a while, so that a write to it can still be found.
+    let caches = page.kind() == Kind::Small && (hold.is_bound() || is_guarded);
+    // A checker finds a late use only until the block is reused, which a bin does at once.
+    let caches = caches && !checker::is_running();
+    // SAFETY: we hold the block's lane.
+    unsafe {
+        if caches && lane.try_push(lane.bin(page.class()), block, lane.key()) {
+            lane.may_have_cached.set(true);
+        } else {
+            lane.put_in_page(page, block);
         }
     }
 }

@@ -171,7 +171,8 @@ impl Lane {
 
     #[inline(always)]
     pub(super) fn key(&self) -> Key {
-        Key(self.key.get())
+        // SAFETY: the key is set before the lane joins a heap, which every caller keeps alive.
+        Key(unsafe { self.key.get_settled() })
     }
 
     #[inline]

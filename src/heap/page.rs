@@ -4,7 +4,7 @@
 //!
 //! - A page with a live block keeps its lane and its heap alive.
 //! - The fields of the first cache line change only while the page has no live
-//!   block, except `carved_bytes`, which grows. Any thread that frees reads them.
+//!   block, except `carved_bound`, which grows. Any thread that frees reads them.
 //! - Only the lane's holder touches `free`, `used`, `carved` and the list links.
 //! - When a page ends, its entries keep pointing at the record, which turns
 //!   [`Kind::Vacant`]. That is how a late double free is told from a foreign pointer.
@@ -35,13 +35,14 @@ pub(super) enum Kind {
 pub(super) struct Page {
     /// The first block.
     pub(super) first: Address,
-    /// 2⁶⁴ over the block size, rounded up: see [`Self::is_block_start`].
+    /// Just over 2⁶⁴ divided by the block size: see [`Self::is_block_start`].
     reciprocal: Word,
     pub(super) block_size: Word,
     heap: Link<HeapCore>,
     lane: Link<Lane>,
     region: Link<Region>,
-    pub(super) carved_bytes: Half,
+    /// The product that the first uncarved block has.
+    carved_bound: Half,
     slices: Half,
     /// The slices before `first`, which a great alignment skips.
     lead: Half,
@@ -80,6 +81,15 @@ impl Page {
         unsafe { entry.page.get().cast::<Self>().as_ref() }
     }
 
+    /// # Safety
+    ///
+    /// The entry is that of a live block.
+    #[inline(always)]
+    pub(super) unsafe fn of_live(entry: &map::Entry) -> &'static Self {
+        // SAFETY: the entry points at the block's page, and does not change while the block lives.
+        unsafe { &*entry.page.get_settled().cast() }
+    }
+
     /// The page that holds an address now.
     #[inline]
     pub(super) fn holding(address: usize) -> Option<&'static Self> {
@@ -116,7 +126,7 @@ impl Page {
         let page = Self::describing(run);
         page.class.set(class.index() as u8);
         page.block_size.set(class.size());
-        page.reciprocal.set(usize::MAX / class.size() + 1);
+        page.reciprocal.set(usize::MAX / class.size() + 2);
         page.capacity.set((run.bytes() / class.size()) as u32);
         page.open(Kind::Small, lane.heap(), Some(lane), bin)
     }
@@ -150,7 +160,7 @@ impl Page {
         self.heap_serial.set(heap.serial() as u32);
         self.lane.set(lane);
         self.has_plain_blocks.set(heap.config().has_plain_blocks());
-        self.carved_bytes.set(0);
+        self.carved_bound.set(0);
         self.remote.reset();
         self.free.set(ptr::null_mut());
         self.used.set(0);
@@ -209,6 +219,11 @@ impl Page {
         self.heap.get().unwrap_or(&super::standard::LIBRARY)
     }
 
+    #[inline(always)]
+    pub(super) fn is_in(&self, heap: &HeapCore) -> bool {
+        raw(self.heap.get()) == raw(Some(heap))
+    }
+
     /// The heap that the page belongs to or last belonged to, pinned, if it still exists.
     pub(super) fn pin_heap(&self) -> Option<&'static HeapCore> {
         let heap = self.heap.get()?;
@@ -245,25 +260,32 @@ impl Page {
         }
     }
 
-    /// Whether a carved block of this small page starts at `address`.
+    /// Whether a carved block starts at `address`, which is in this small page.
     ///
-    /// An offset is a multiple of the size exactly when its product with the
-    /// reciprocal wraps to less than the reciprocal (Lemire, Kaser and Kurz, 2019).
+    /// Times the reciprocal, the offset of block *n* wraps to *n* small steps, and
+    /// any other offset is huge (after Lemire, Kaser and Kurz, 2019).
     #[inline(always)]
     pub(super) fn is_block_start(&self, address: usize) -> bool {
-        let (offset, reciprocal) = (
-            address.wrapping_sub(self.first.get().addr()),
-            self.reciprocal.get(),
-        );
-        offset < self.carved_bytes.get() as usize && offset.wrapping_mul(reciprocal) < reciprocal
+        // SAFETY: these change only while the page has no live block.
+        let (first, reciprocal) =
+            unsafe { (self.first.get_settled(), self.reciprocal.get_settled()) };
+        address.wrapping_sub(first.addr()).wrapping_mul(reciprocal)
+            < self.carved_bound.get() as usize
+    }
+
+    /// Notes that more blocks of this small page are carved.
+    pub(super) fn note_carved(&self, blocks: u32) {
+        self.carved.add(blocks);
+        let step = self.block_size.get().wrapping_mul(self.reciprocal.get());
+        self.carved_bound.add(blocks * step as u32);
     }
 
     /// The start of the carved block that holds `address`, in a small or large page.
     pub(super) fn block_around(&self, address: usize) -> Option<NonNull<u8>> {
         let offset = address.checked_sub(self.first.get().addr())?;
-        let index = offset.checked_div(self.block_size.get())?;
-        let is_carved = self.kind() == Kind::Large || offset < self.carved_bytes.get() as usize;
-        NonNull::new(self.block(index)).filter(|_| is_carved)
+        let start = self.block(offset.checked_div(self.block_size.get())?);
+        NonNull::new(start)
+            .filter(|_| self.kind() == Kind::Large || self.is_block_start(start.addr()))
     }
 
     #[inline]

@@ -1,7 +1,7 @@
 //! From a builder to a heap: checking the attributes, then furnishing a record.
 
 use core::mem::MaybeUninit;
-use core::ptr::NonNull;
+use core::ptr::{self, NonNull};
 
 use super::builder::HeapBuilder;
 use super::config::{Config, Growth, Location};
@@ -9,7 +9,7 @@ use super::error::{AllocCause, AllocError, HeapError};
 use super::handle::Heap;
 use super::page::Page;
 use super::record::{HEAPS, HeapCore};
-use super::stack;
+use super::{stack, standard};
 use crate::os::thread::ThreadId;
 use crate::space::{MAX_BYTES, Run, SLICE};
 
@@ -151,12 +151,35 @@ fn whole_slices(area: &'static mut [MaybeUninit<u8>]) -> Result<Run, HeapError> 
     }
 }
 
+impl Heap {
+    /// The heap of a new arena, which takes its pages from `parent`.
+    pub(crate) fn for_arena(parent: &Heap) -> Result<Self, AllocError> {
+        let config = Config {
+            location: parent.0.config().location,
+            subpool: Config::UNSHARED_SUBPOOL,
+            is_tracked: true,
+            is_arena: true,
+            ..Config::DEFAULT
+        };
+        Plan {
+            config,
+            limit: None,
+            initial_slices: 0,
+            area: None,
+            parent: Some(parent.clone()),
+        }
+        .assemble()
+    }
+}
+
 impl Plan {
     /// Builds the heap, without registering its name.
-    pub(crate) fn build(mut self) -> Result<Heap, HeapError> {
-        let core = HEAPS
-            .take()
-            .ok_or(AllocError::from(AllocCause::OutOfMemory))?;
+    pub(crate) fn build(self) -> Result<Heap, HeapError> {
+        Ok(self.assemble()?)
+    }
+
+    fn assemble(mut self) -> Result<Heap, AllocError> {
+        let core = HEAPS.take().ok_or(AllocCause::OutOfMemory)?;
         core.renew();
         // SAFETY: the record is ours, and new.
         unsafe { self.configure(core) };
@@ -170,7 +193,12 @@ impl Plan {
     ///
     /// This is the heap's only configuration, and it has served no allocation.
     pub(super) unsafe fn configure(&mut self, core: &'static HeapCore) {
-        self.config.parent = self.parent.take().map(Heap::into_core);
+        // Lending slices is a use of the standard heap.
+        let settled = |parent: Heap| match standard::settle(parent.0) {
+            same if ptr::eq(same, parent.0) => parent.into_core(),
+            _ => standard::library().clone().into_core(),
+        };
+        self.config.parent = self.parent.take().map(settled);
         // SAFETY: the caller's conditions are the same.
         unsafe { core.configure(self.config) };
         core.creator.set(if self.config.is_shared {
@@ -182,7 +210,7 @@ impl Plan {
     }
 
     /// Gives a configured heap its first memory and lanes.
-    pub(super) fn furnish(&self, core: &'static HeapCore) -> Result<(), HeapError> {
+    pub(super) fn furnish(&self, core: &'static HeapCore) -> Result<(), AllocError> {
         if let Some(area) = self.area {
             core.adopt_area(area)?;
         } else if self.initial_slices > 0 {

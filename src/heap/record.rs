@@ -14,6 +14,7 @@ use core::panic::RefUnwindSafe;
 use core::ptr;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
+use super::bump::Bump;
 use super::config::{Checks, Config};
 use super::lane::Lane;
 use super::supply::Supply;
@@ -63,14 +64,13 @@ pub(crate) struct HeapCore {
     pub(super) first_lane: AtomicPtr<Lane>,
     pub(super) stage: AtomicU8,
     is_tracked: Flag,
+    is_arena: Flag,
     /// Whether `validate` has reported damage.
     pub(super) is_known_corrupt: Flag,
     /// Whether this is a heap for signals, and whether the record is on their list.
     pub(super) serves_signals: Flag,
     pub(super) is_signal_listed: Flag,
     pub(super) next_for_signals: Link<HeapCore>,
-    /// An arena's cursors.
-    pub(super) bump: Address,
     place: Place,
 
     // What follows is written often, so the line above stays shared.
@@ -85,6 +85,7 @@ pub(crate) struct HeapCore {
     pub(super) is_unswept: plain::AtomicBool,
     pub(super) next_unswept: Link<HeapCore>,
     pub(super) supply: Supply,
+    pub(super) bump: Bump,
     extension: Extension,
     config_room: UnsafeCell<MaybeUninit<Config>>,
 }
@@ -110,11 +111,11 @@ impl HeapCore {
             first_lane: AtomicPtr::new(ptr::null_mut()),
             stage: AtomicU8::new(Stage::Live as u8),
             is_tracked: Flag::zero(),
+            is_arena: Flag::zero(),
             is_known_corrupt: Flag::zero(),
             serves_signals: Flag::zero(),
             is_signal_listed: Flag::zero(),
             next_for_signals: Link::none(),
-            bump: Address::zero(),
             place: Place::none(),
             handles: AtomicUsize::new(1),
             pins: AtomicUsize::new(1),
@@ -125,6 +126,7 @@ impl HeapCore {
             is_unswept: plain::AtomicBool::new(false),
             next_unswept: Link::none(),
             supply: Supply::new(),
+            bump: Bump::new(),
             extension: Extension {
                 value: plain::AtomicPtr::new(ptr::null_mut()),
                 release: Address::zero(),
@@ -147,7 +149,7 @@ impl HeapCore {
         self.failed_allocs.store(0, Relaxed);
         self.is_known_corrupt.set(false);
         self.serves_signals.set(false);
-        self.bump.set(ptr::null_mut());
+        self.bump.rewind();
     }
 
     /// # Safety
@@ -163,6 +165,7 @@ impl HeapCore {
         // ORDERING: Release pairs with the Acquire in `config`.
         self.config.store(room, Release);
         self.is_tracked.set(config.is_tracked);
+        self.is_arena.set(config.is_arena);
         if config.is_zeroed || !config.has_plain_blocks() {
             self.gate.fetch_or(bar::ATTRIBUTES, Relaxed);
         }
@@ -221,6 +224,11 @@ impl HeapCore {
     #[inline]
     pub(crate) fn is_tracked(&self) -> bool {
         self.is_tracked.get()
+    }
+
+    #[inline(always)]
+    pub(super) fn is_arena(&self) -> bool {
+        self.is_arena.get()
     }
 
     #[inline]

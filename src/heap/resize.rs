@@ -4,10 +4,12 @@ use core::alloc::Layout;
 use core::ptr::{self, NonNull};
 
 use super::alloc::{Order, Purpose};
+use super::bump;
 use super::config::Checks;
 use super::error::AllocError;
 use super::free::{Found, free_block, owner_of};
 use super::hold::Access;
+use super::page::Kind;
 use super::record::HeapCore;
 use super::stack::default_core;
 use super::standard::STANDARD;
@@ -31,8 +33,8 @@ pub(super) unsafe fn usable_size(start: NonNull<u8>) -> usize {
 fn near(owner: &'static HeapCore) -> (&'static HeapCore, Access) {
     match owner.admits_thread() {
         true if ptr::eq(owner, default_core()) => (owner, Access::Handle),
-        true => (owner, Access::Block),
-        false => (&STANDARD, Access::Handle),
+        true if !owner.is_arena() => (owner, Access::Block),
+        _ => (&STANDARD, Access::Handle),
     }
 }
 
@@ -76,9 +78,9 @@ pub(super) unsafe fn resize(
     // SAFETY: the caller vouches for the block.
     let found = unsafe { Found::at(start.as_ptr()) };
     let (owner, usable, size) = (found.page.heap(), found.usable_size(), layout.size());
-    let may_stay = size <= usable
-        && start.addr().get() & (layout.align() - 1) == 0
+    let is_placed = start.addr().get() & (layout.align() - 1) == 0
         && target.is_none_or(|target| ptr::eq(target, owner));
+    let may_stay = is_placed && size <= usable;
     let stay = || {
         // A later growth in place must find zeroes.
         if owner.config().is_zeroed {
@@ -87,6 +89,12 @@ pub(super) unsafe fn resize(
         }
         Ok(start)
     };
+    if found.page.kind() == Kind::Bump
+        && is_placed
+        && (may_stay || bump::try_grow(found.page, start, usable, size))
+    {
+        return Ok(start);
+    }
     // A guarded block moves, so that its eyecatcher follows its end.
     if may_stay && usable - size <= (usable / 2).max(16) && owner.config().checks != Checks::Full {
         return stay();

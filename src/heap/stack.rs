@@ -36,7 +36,7 @@ pub(crate) fn default_core() -> &'static HeapCore {
 pub(super) fn innermost_heap() -> &'static HeapCore {
     match default_core() {
         // SAFETY: as in `default_core`.
-        arena if arena.config().is_arena => unsafe { &*beneath::get() },
+        arena if arena.is_arena() => unsafe { &*beneath::get() },
         heap => heap,
     }
 }
@@ -58,7 +58,7 @@ impl Frame {
             default: default::get(),
             beneath: beneath::get(),
         };
-        if heap.config().is_arena {
+        if heap.is_arena() {
             beneath::set(innermost_heap());
         }
         default::set(heap);

@@ -92,7 +92,7 @@ pub fn install(builder: HeapBuilder) -> Result<(), HeapError> {
     };
     // ORDERING: Release pairs with the Acquire in `settle`.
     LATCH.store(SETTLED, Release);
-    outcome
+    Ok(outcome?)
 }
 
 /// Calls [`install`], and aborts with a message if it fails.

@@ -29,7 +29,7 @@ impl HeapCore {
     /// The statistics of a heap that the caller keeps alive.
     pub(crate) fn stats(&self) -> HeapStats {
         let held_bytes = self.supply.held();
-        let (mut blocks, mut bytes) = (0_isize, 0_isize);
+        let (mut blocks, mut bytes) = self.bump.live();
         let mut count = |more: isize, more_bytes: isize| {
             (blocks, bytes) = (blocks.wrapping_add(more), bytes.wrapping_add(more_bytes));
         };

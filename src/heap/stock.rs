@@ -45,15 +45,18 @@ impl Lane {
     #[inline(always)]
     pub(super) unsafe fn pop(&self, bin: &Bin) -> Option<Block> {
         self.exclusive.touch();
-        // SAFETY: the blocks in a bin are the holder's.
-        let block = unsafe { Block::new(NonNull::new(bin.head.get())?) };
+        // SAFETY: a bin, and the blocks in it, are the holder's.
+        let block = unsafe { Block::new(NonNull::new(bin.head.get_settled())?) };
         let key = self.key();
-        let Some(next) = block.next(key) else {
-            self.report_write_after_free(block);
-        };
-        if key.is_on() {
+        let next = if key.is_on() {
+            let next = block
+                .next(key)
+                .unwrap_or_else(|| self.report_write_after_free(block));
             block.unmark();
-        }
+            next
+        } else {
+            block.next(Key::OFF)?
+        };
         bin.head.set(next);
         bin.room.add(1);
         Some(block)
@@ -63,9 +66,10 @@ impl Lane {
     #[inline(always)]
     pub(super) unsafe fn try_push(&self, bin: &Bin, block: Block, key: Key) -> bool {
         self.exclusive.touch();
-        let room = bin.room.get();
+        // SAFETY: only the holder writes a bin.
+        let (head, room) = unsafe { (bin.head.get_settled(), bin.room.get_settled()) };
         if room > 0 {
-            block.link(bin.head.get(), key);
+            block.link(head, key);
             bin.head.set(block.start().as_ptr());
             bin.room.set(room - 1);
         }
@@ -142,7 +146,7 @@ impl Lane {
             }
         }
         bin.head.set(first);
-        note_carved(page, blocks);
+        page.note_carved(blocks);
         blocks
     }
 
@@ -154,7 +158,7 @@ impl Lane {
                 page.block(page.carved.get() as usize),
             ))
         };
-        note_carved(page, 1);
+        page.note_carved(1);
         if !page.is_zero.get() {
             block.unmark();
         }
@@ -350,11 +354,6 @@ impl Lane {
     pub(super) fn is_empty(&self) -> bool {
         self.lists().all(|list| list.first().is_none())
     }
-}
-
-fn note_carved(page: &Page, blocks: u32) {
-    page.carved.add(blocks);
-    page.carved_bytes.add(blocks * page.block_size.get() as u32);
 }
 
 fn fresh(page: &Page, block: Block) -> Taken {

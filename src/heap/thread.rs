@@ -64,16 +64,32 @@ impl Thread {
         Self {
             busy: AtomicPtr::new(ptr::dangling_mut()),
             place: Place::none(),
-            table: [const { Link::none() }; SLOTS],
+            table: [const { Link::to(&NO_LANE) }; SLOTS],
         }
     }
 
-    /// The calling thread's record, unless it has none or is in the middle of a call.
+    /// The calling thread's record, or a stand-in.
+    #[inline(always)]
+    pub(super) fn current() -> &'static Self {
+        // SAFETY: the word always points at one or the other.
+        unsafe { &*current::get() }
+    }
+
+    /// Whether this, the calling thread, has no record or is in the middle of a call.
+    #[inline(always)]
+    pub(super) fn is_busy(&self) -> bool {
+        #[cfg(tenure_loom_heap)]
+        let busy = self.busy.load(Relaxed);
+        #[cfg(not(tenure_loom_heap))]
+        // SAFETY: no other thread writes the word, and a handler restores it.
+        let busy = unsafe { self.busy.as_ptr().read() };
+        !busy.is_null()
+    }
+
+    /// The calling thread's record, unless it [is busy](Self::is_busy).
     #[inline(always)]
     pub(super) fn at_rest() -> Option<&'static Self> {
-        // SAFETY: the word always points at a record or a stand-in.
-        let thread = unsafe { &*current::get() };
-        thread.busy.load(Relaxed).is_null().then_some(thread)
+        Some(Self::current()).filter(|thread| !thread.is_busy())
     }
 
     /// Gives the calling thread a record, if it has never had one and can have an exit hook.
@@ -116,7 +132,7 @@ impl Thread {
     /// The lane that was last bound in a slot.
     #[inline(always)]
     pub(super) fn lane_in(&self, slot: u8) -> &'static Lane {
-        // SAFETY: only a registered thread is ever at rest, and `register` filled its table.
+        // SAFETY: a stand-in's table is full, and `register` fills a record's.
         unsafe { self.table[usize::from(slot)].get_unchecked() }
     }
 

@@ -156,7 +156,7 @@ impl Caught {
 
     /// Sends this alone to the hook.
     #[cold]
-    pub(super) fn report(self, label: Option<&'static str>, type_name: &'static str) {
+    pub(crate) fn report(self, label: Option<&'static str>, type_name: &'static str) {
         let mut errors = FinalizeError::new(label);
         errors.push(self, label, type_name);
         errors.report();

@@ -25,6 +25,17 @@ macro_rules! field {
                 self.0.load(Relaxed)
             }
 
+            /// A plain read, which the compiler can fold into the instruction that uses it.
+            ///
+            /// # Safety
+            ///
+            /// No other thread is writing the field.
+            #[inline(always)]
+            pub(crate) unsafe fn get_settled(&self) -> $value {
+                // SAFETY: reads do not race with reads.
+                unsafe { self.0.as_ptr().read() }
+            }
+
             #[inline(always)]
             pub(crate) fn set(&self, value: $value) {
                 self.0.store(value, Relaxed);
@@ -59,6 +70,10 @@ pub(crate) struct Link<T: 'static>(AtomicPtr<T>);
 impl<T: Sync> Link<T> {
     pub(crate) const fn none() -> Self {
         Self(AtomicPtr::new(ptr::null_mut()))
+    }
+
+    pub(crate) const fn to(record: &'static T) -> Self {
+        Self(AtomicPtr::new(ptr::from_ref(record).cast_mut()))
     }
 
     #[inline(always)]

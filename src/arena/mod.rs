@@ -1,0 +1,202 @@
+//! [`Arena`]: allocate, eval, reset and stats.
+
+mod stats;
+mod values;
+
+use core::alloc::Layout;
+use core::cell::Cell;
+use core::fmt;
+use core::ptr::NonNull;
+use std::alloc::handle_alloc_error;
+
+use crate::heap::{AllocError, Cursors, Heap, Room};
+use crate::object::{Finalization, FinalizeAllError};
+pub use stats::ArenaStats;
+use stats::Peaks;
+use values::Owed;
+
+/// What fits in one slice of 16 KiB.
+const DEFAULT_ROOM: Room = Room {
+    slots: 128,
+    storage: 13_000,
+};
+
+/// Memory for one frame or request, which is given back all at once.
+///
+/// It lends values through [`alloc`](Self::alloc), and captures whatever the
+/// code inside [`eval`](Self::eval) allocates. A captured block that outlives
+/// the frame stays valid.
+///
+/// ```
+/// #[global_allocator]
+/// static ALLOCATOR: tenure::Tenure = tenure::Tenure;
+///
+/// fn main() {
+///     let mut arena = tenure::Arena::new();
+///     let kept = arena.eval(|| {
+///         let words: Vec<String> = (1..4).map(|n| n.to_string()).collect();
+///         words.join("+")
+///     });
+///     arena.reset();
+///     assert_eq!(kept, "1+2+3");
+///     assert_eq!(arena.stats().escaped_pages, 1);
+/// }
+/// ```
+///
+/// # Signal safety
+///
+/// A handler must not call an arena's methods. One that interrupts `eval` may
+/// allocate and free as anywhere else.
+pub struct Arena {
+    /// The arena's own heap. No other handle to it exists.
+    heap: Heap,
+    newest: Cell<Option<NonNull<Owed>>>,
+    first_room: Room,
+    peaks: Peaks,
+}
+
+// SAFETY: the values that it will drop are `Send`, and nothing borrows it while it moves.
+unsafe impl Send for Arena {}
+
+impl Arena {
+    /// Makes a small arena that takes its pages from the [current](Heap::current) heap.
+    pub fn new() -> Self {
+        Self::new_in(&Heap::current())
+    }
+
+    /// Makes a small arena whose pages count against `heap`, which it keeps alive.
+    ///
+    /// If the heap is full, the first allocation reports it.
+    pub fn new_in(heap: &Heap) -> Self {
+        Self::try_new_in(heap).unwrap_or_else(|_| handle_alloc_error(Layout::new::<Self>()))
+    }
+
+    /// Like [`new_in`](Self::new_in), which aborts where this fails.
+    ///
+    /// # Errors
+    ///
+    /// Fails only if the system has no memory for the arena's record.
+    pub fn try_new_in(heap: &Heap) -> Result<Self, AllocError> {
+        let arena = Self::without_pages(DEFAULT_ROOM, heap)?;
+        let _ = arena.cursors().reserve(DEFAULT_ROOM);
+        Ok(arena)
+    }
+
+    /// Makes an arena in the current heap, with this many object slots and bytes
+    /// of storage in its first page. [`ArenaStats`] tells what a frame needs.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the capacities overflow, or the heap cannot supply them.
+    pub fn with_capacity(objects: usize, storage: usize) -> Result<Self, AllocError> {
+        Self::with_capacity_in(objects, storage, &Heap::current())
+    }
+
+    /// Like [`with_capacity`](Self::with_capacity), in `heap`.
+    ///
+    /// # Errors
+    ///
+    /// As for [`with_capacity`](Self::with_capacity).
+    pub fn with_capacity_in(
+        objects: usize,
+        storage: usize,
+        heap: &Heap,
+    ) -> Result<Self, AllocError> {
+        let arena = Self::without_pages(
+            Room {
+                slots: objects,
+                storage,
+            },
+            heap,
+        )?;
+        arena.cursors().reserve(arena.first_room)?;
+        Ok(arena)
+    }
+
+    fn without_pages(first_room: Room, heap: &Heap) -> Result<Self, AllocError> {
+        Ok(Self {
+            heap: Heap::for_arena(heap)?,
+            newest: Cell::new(None),
+            first_room,
+            peaks: Peaks::default(),
+        })
+    }
+
+    /// Makes the arena this thread's default heap while `body` runs.
+    ///
+    /// [`alloc`](crate::alloc), [`ForeignPtr::new`](crate::ForeignPtr::new) and, under
+    /// [`Tenure`](crate::Tenure), all of std then allocate from it. It nests
+    /// with other arenas and with [`Heap::enter`], and a panic restores the outer heap.
+    #[inline]
+    pub fn eval<R>(&self, body: impl FnOnce() -> R) -> R {
+        self.heap.enter(body)
+    }
+
+    /// Drops the arena's values, newest first, and makes its pages ready for the next frame.
+    ///
+    /// A panic in one value goes to [`on_finalize_error`](crate::on_finalize_error),
+    /// and the others are still dropped. A page with a live block from
+    /// [`eval`](Self::eval) is set aside until that block is freed.
+    pub fn reset(&mut self) {
+        self.end_frame(usize::MAX);
+    }
+
+    /// Resets the arena, and gives back every page but the first.
+    pub fn shrink(&mut self) {
+        self.end_frame(1);
+    }
+
+    fn end_frame(&mut self, kept_pages: usize) {
+        self.peaks = self.stats().peaks();
+        self.drop_values();
+        // SAFETY: `&mut self` shows that no value is borrowed, and that no `eval` is running.
+        unsafe { self.cursors().recycle(kept_pages) };
+        if kept_pages > 0 {
+            // Every page may have been set aside. If this fails, the next allocation reports it.
+            let _ = self.cursors().reserve(self.first_room);
+        }
+    }
+
+    /// Finalizes every object that was made inside [`eval`](Self::eval), newest
+    /// first, even those that have escaped. It leaves the arena's values alone.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Heap::finalize_all`].
+    pub fn finalize_all(&self) -> Result<Finalization, FinalizeAllError> {
+        self.heap.finalize_all()
+    }
+
+    /// What the arena holds now, and the most that a frame has needed.
+    pub fn stats(&self) -> ArenaStats {
+        ArenaStats::gather(self.cursors(), self.peaks)
+    }
+
+    #[inline(always)]
+    fn cursors(&self) -> Cursors {
+        // SAFETY: the heap is an arena's, and `Arena` is not `Sync`. No caller keeps the result.
+        unsafe { Cursors::of(self.heap.core()) }
+    }
+
+    pub(crate) fn heap(&self) -> &Heap {
+        &self.heap
+    }
+}
+
+impl Default for Arena {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Drop for Arena {
+    fn drop(&mut self) {
+        self.end_frame(0);
+    }
+}
+
+impl fmt::Debug for Arena {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Arena").field(&self.stats()).finish()
+    }
+}

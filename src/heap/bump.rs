@@ -1,0 +1,436 @@
+//! An arena's heap: a list of sheets, and three cursors that move along it.
+//!
+//! # Invariants
+//!
+//! - Only the thread that has the arena, and its handlers, touch the cursors.
+//!   A handler reaches them only while the arena is the default heap.
+//! - Whatever moves a cursor or counts a block sets `is_busy` first. A handler
+//!   that finds it set allocates from the standard heap, and frees as another thread would.
+//! - Borrowed values skip the flag. They lower `top` and then read `bottom`,
+//!   while a handler reads `top` and then raises `bottom`, so one sees the other.
+
+use core::alloc::Layout;
+use core::iter;
+use core::ptr::{self, NonNull};
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use super::alloc::{Order, Purpose};
+use super::error::{AllocCause, AllocError};
+use super::page::Page;
+use super::record::HeapCore;
+use super::sheet::{self, EMPTY, Room, Sheet, Slot};
+use super::stack::default_core;
+use super::standard::STANDARD;
+use super::watch;
+use crate::space::MAX_BYTES;
+use crate::sync::plain::{AtomicUsize, compiler_fence};
+use crate::sync::relaxed::{Address, Flag, Word, raw};
+
+/// Added sheets double the arena up to these sizes, which bound what one escaped block sets aside.
+const MOST_ADDED: Room = Room {
+    slots: 8192,
+    storage: 1 << 20,
+};
+const LEAST_ADDED_SLOTS: usize = 64;
+
+#[repr(C)]
+pub(crate) struct Bump {
+    /// The sheets that counted blocks, borrowed values and slots come from.
+    for_blocks: Address,
+    for_values: Address,
+    for_slots: Address,
+    is_busy: Flag,
+    /// Counted blocks made, less those freed inside `eval`.
+    blocks: Word,
+    bytes: Word,
+    first: Address,
+    blocks_freed_afar: AtomicUsize,
+    bytes_freed_afar: AtomicUsize,
+    pub(super) escaped_pages: AtomicUsize,
+}
+
+/// Clears the busy flag when dropped.
+struct Busy<'a>(&'a Bump);
+
+impl Drop for Busy<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        // ORDERING: the fence keeps the work before the store, for this thread's handlers.
+        compiler_fence(SeqCst);
+        self.0.is_busy.set(false);
+    }
+}
+
+impl Bump {
+    pub(super) const fn new() -> Self {
+        Self {
+            for_blocks: Address::zero(),
+            for_values: Address::zero(),
+            for_slots: Address::zero(),
+            is_busy: Flag::zero(),
+            blocks: Word::zero(),
+            bytes: Word::zero(),
+            first: Address::zero(),
+            blocks_freed_afar: AtomicUsize::new(0),
+            bytes_freed_afar: AtomicUsize::new(0),
+            escaped_pages: AtomicUsize::new(0),
+        }
+    }
+
+    /// Points the cursors at the first sheet.
+    pub(super) fn rewind(&self) {
+        let first =
+            NonNull::new(self.first.get()).map_or(raw(Some(&EMPTY)).cast(), NonNull::as_ptr);
+        for cursor in [&self.for_blocks, &self.for_values, &self.for_slots] {
+            cursor.set(first);
+        }
+    }
+
+    /// The live counted blocks, and their bytes. Both are zero in a heap that is no arena.
+    pub(super) fn live(&self) -> (isize, isize) {
+        let blocks = self
+            .blocks
+            .get()
+            .wrapping_sub(self.blocks_freed_afar.load(Relaxed));
+        (
+            blocks as isize,
+            self.bytes
+                .get()
+                .wrapping_sub(self.bytes_freed_afar.load(Relaxed)) as isize,
+        )
+    }
+
+    #[inline(always)]
+    fn busy(&self) -> Busy<'_> {
+        self.is_busy.set(true);
+        // ORDERING: the fence keeps the work after the store, for this thread's handlers.
+        compiler_fence(SeqCst);
+        Busy(self)
+    }
+
+    #[inline(always)]
+    fn try_busy(&self) -> Option<Busy<'_>> {
+        (!self.is_busy.get()).then(|| self.busy())
+    }
+}
+
+/// The right to use an arena's cursors.
+#[derive(Clone, Copy)]
+pub(crate) struct Cursors(&'static HeapCore);
+
+impl Cursors {
+    /// # Safety
+    ///
+    /// The heap is an arena's, and this thread has that arena for as long as it uses the result.
+    #[inline(always)]
+    pub(crate) unsafe fn of(heap: &'static HeapCore) -> Self {
+        Self(heap)
+    }
+
+    #[inline(always)]
+    fn sheet<'a>(self, cursor: &Address) -> &'a Sheet {
+        // SAFETY: a cursor is at `EMPTY` or at a sheet on the list, which only `recycle` shortens.
+        unsafe { Sheet::at(cursor.get()) }
+    }
+
+    /// The addresses of the sheets from `start` on.
+    fn addresses_from(self, start: *mut u8) -> impl Iterator<Item = *mut u8> {
+        // SAFETY: each is on the list. `successors` reads its link before yielding it.
+        let next =
+            |&sheet: &NonNull<u8>| NonNull::new(unsafe { Sheet::at(sheet.as_ptr()) }.next.get());
+        iter::successors(NonNull::new(start), next).map(NonNull::as_ptr)
+    }
+
+    /// The room in each sheet, and how much of it is used.
+    pub(crate) fn sheets(self) -> impl Iterator<Item = (Room, Room)> {
+        // SAFETY: each is on the list.
+        let sheets = self
+            .addresses_from(self.0.bump.first.get())
+            .map(|sheet| unsafe { Sheet::at(sheet) });
+        sheets.map(|sheet| (sheet.room(), sheet.used()))
+    }
+
+    pub(crate) fn escaped_pages(self) -> usize {
+        self.0.bump.escaped_pages.load(Relaxed)
+    }
+
+    /// Takes storage for a borrowed value. `layout` is not empty.
+    #[inline(always)]
+    pub(crate) fn take_storage(self, layout: Layout) -> Result<NonNull<u8>, AllocError> {
+        match take_from_top(self.sheet(&self.0.bump.for_values), layout) {
+            Some(start) => Ok(start),
+            None => self.take_storage_slowly(layout),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn take_storage_slowly(self, layout: Layout) -> Result<NonNull<u8>, AllocError> {
+        let _busy = self.0.bump.busy();
+        self.advance(&self.0.bump.for_values, room_for(layout), |sheet| {
+            take_from_top(sheet, layout)
+        })
+    }
+
+    #[inline]
+    pub(crate) fn take_slot(self) -> Result<NonNull<Slot>, AllocError> {
+        let _busy = self.0.bump.busy();
+        self.take_slot_while_busy()
+    }
+
+    #[inline]
+    fn take_slot_while_busy(self) -> Result<NonNull<Slot>, AllocError> {
+        let cursor = &self.0.bump.for_slots;
+        let advance = || {
+            self.advance(
+                cursor,
+                Room {
+                    slots: 1,
+                    storage: 0,
+                },
+                Sheet::take_slot,
+            )
+        };
+        self.sheet(cursor).take_slot().map_or_else(advance, Ok)
+    }
+
+    /// Moves a cursor to the first sheet from it on where `take` succeeds, adding one if need be.
+    #[cold]
+    fn advance<T>(
+        self,
+        cursor: &Address,
+        least: Room,
+        take: impl Fn(&Sheet) -> Option<T>,
+    ) -> Result<T, AllocError> {
+        let bump = &self.0.bump;
+        let start = if ptr::eq(self.sheet(cursor), &EMPTY) {
+            bump.first.get()
+        } else {
+            cursor.get()
+        };
+        let mut end = &bump.first;
+        let try_at = |address| {
+            // SAFETY: the sheet is on the list.
+            take(unsafe { Sheet::at(address) }).inspect(|_| cursor.set(address))
+        };
+        for address in self.addresses_from(start) {
+            if let Some(taken) = try_at(address) {
+                return Ok(taken);
+            }
+            // SAFETY: the sheet is on the list.
+            end = unsafe { &Sheet::at(address).next };
+        }
+        let added = self.open_added(least).inspect_err(|_| {
+            self.0.failed_allocs.fetch_add(1, Relaxed);
+        })?;
+        end.set(added);
+        try_at(added).ok_or(AllocCause::TooLarge.into())
+    }
+
+    /// Opens a sheet that doubles what ran short, or as near to that as the heap allows.
+    fn open_added(self, least: Room) -> Result<*mut u8, AllocError> {
+        // The heap's size stands in for a sum over its sheets.
+        let held = self.0.supply.held();
+        let mut wanted = match least.slots {
+            0 => Room {
+                slots: LEAST_ADDED_SLOTS,
+                // Rounding up keeps ever larger requests from leaving a sheet each.
+                storage: (least
+                    .storage
+                    .checked_next_power_of_two()
+                    .unwrap_or(usize::MAX))
+                .max(held.min(MOST_ADDED.storage)),
+            },
+            _ => Room {
+                slots: (held / size_of::<Slot>()).clamp(LEAST_ADDED_SLOTS, MOST_ADDED.slots),
+                storage: 0,
+            },
+        };
+        while wanted.slots > least.slots || wanted.storage > least.storage {
+            match Sheet::open(self.0, wanted.filled()) {
+                Ok(added) => return Ok(added),
+                Err(_) => {
+                    wanted = Room {
+                        slots: (wanted.slots / 4).max(least.slots),
+                        storage: (wanted.storage / 4).max(least.storage),
+                    }
+                }
+            }
+        }
+        self.open_exactly(least.filled())
+    }
+
+    fn open_exactly(self, room: Room) -> Result<*mut u8, AllocError> {
+        Sheet::open(self.0, room).or_else(|error| {
+            if !error.cause().is_shortage() {
+                return Err(error);
+            }
+            self.0.relieve();
+            Sheet::open(self.0, room)
+        })
+    }
+
+    /// Gives the arena a first sheet, if it has none.
+    pub(crate) fn reserve(self, room: Room) -> Result<(), AllocError> {
+        let bump = &self.0.bump;
+        if bump.first.get().is_null() {
+            bump.first.set(self.open_exactly(room)?);
+            bump.rewind();
+        }
+        Ok(())
+    }
+
+    /// Empties the first `kept` sheets that have no live block, and lets the others go.
+    ///
+    /// # Safety
+    ///
+    /// No borrowed value or slot is used again, and the arena is not on the heap stack.
+    pub(crate) unsafe fn recycle(self, mut kept: usize) {
+        let bump = &self.0.bump;
+        let mut end = &bump.first;
+        for address in self.addresses_from(bump.first.get()) {
+            // SAFETY: the sheet is on the list until we leave it out, and then is not used again.
+            unsafe {
+                let sheet = Sheet::at(address);
+                if kept > 0 && sheet.try_recycle() {
+                    end.set(address);
+                    (end, kept) = (&sheet.next, kept - 1);
+                } else {
+                    Sheet::abandon(address);
+                }
+            }
+        }
+        end.set(ptr::null_mut());
+        bump.rewind();
+    }
+
+    /// Allocates a counted block.
+    #[inline(always)]
+    pub(super) fn fill(self, layout: Layout, order: Order) -> Result<NonNull<u8>, AllocError> {
+        let bump = &self.0.bump;
+        let is_simple =
+            order.purpose != Purpose::Object && layout.size() | layout.align() <= MAX_BYTES;
+        if let Some(busy) = is_simple.then(|| bump.try_busy()).flatten() {
+            if let Some(block) = self
+                .sheet(&bump.for_blocks)
+                .take_block(layout.size(), layout.align())
+            {
+                return Ok(self.hand_out(busy, block, order));
+            }
+        }
+        self.fill_slowly(layout, order)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn fill_slowly(self, layout: Layout, order: Order) -> Result<NonNull<u8>, AllocError> {
+        let Some(busy) = self.0.bump.try_busy() else {
+            // SAFETY: the standard heap always has a handle.
+            return unsafe { STANDARD.fill(layout, order) };
+        };
+        if layout.size().max(layout.align()) > MAX_BYTES {
+            return Err(AllocCause::TooLarge.into());
+        }
+        if order.purpose == Purpose::Object {
+            self.take_slot_while_busy()?;
+        }
+        let take = |sheet: &Sheet| sheet.take_block(layout.size(), layout.align());
+        let block = self.advance(&self.0.bump.for_blocks, room_for(layout), take)?;
+        Ok(self.hand_out(busy, block, order))
+    }
+
+    #[inline(always)]
+    fn hand_out(
+        self,
+        busy: Busy<'_>,
+        (start, usable): (NonNull<u8>, usize),
+        order: Order,
+    ) -> NonNull<u8> {
+        self.0.bump.blocks.add(1);
+        self.0.bump.bytes.add(usable);
+        drop(busy);
+        if order.is_zeroed {
+            // SAFETY: the block is ours.
+            unsafe { start.write_bytes(0, usable) };
+        }
+        watch::allocated(self.0, start, usable, order.purpose == Purpose::Object);
+        start
+    }
+}
+
+#[inline(always)]
+fn take_from_top(sheet: &Sheet, layout: Layout) -> Option<NonNull<u8>> {
+    let top = sheet.top.get();
+    let start = top.with_addr(top.addr().checked_sub(layout.size())? & !(layout.align() - 1));
+    sheet.top.set(start);
+    // ORDERING: the fence keeps the store before the load, for this thread's handlers.
+    compiler_fence(SeqCst);
+    if start < sheet.bottom.get() {
+        sheet.top.set(top);
+        return None;
+    }
+    // SAFETY: only `EMPTY` has a null bottom, and nothing fits under its null top.
+    Some(unsafe { NonNull::new_unchecked(start) })
+}
+
+/// Storage in which a block or value of this layout is sure to fit.
+fn room_for(layout: Layout) -> Room {
+    Room {
+        slots: 0,
+        storage: layout
+            .size()
+            .saturating_add(layout.align())
+            .saturating_add(48),
+    }
+}
+
+/// The arena's busy flag, if the calling thread is inside the `eval` of the page's arena.
+#[inline(always)]
+fn busy_if_local(page: &Page) -> Option<Busy<'static>> {
+    let heap = default_core();
+    page.is_in(heap).then(|| heap.bump.try_busy())?
+}
+
+/// # Safety
+///
+/// `start` is a live block of this bump page and this usable size, and is not used again.
+#[inline(always)]
+pub(super) unsafe fn free(page: &'static Page, start: *mut u8, usable: usize) {
+    // SAFETY: the caller gives the block up. While the arena is this thread's default, nothing
+    // else can reset it, and a page that it has not set aside is on its list.
+    unsafe {
+        sheet::mark_freed(start, usable);
+        let sheet = Sheet::at(page.first.get_settled());
+        match busy_if_local(page).filter(|_| !sheet.is_abandoned.get()) {
+            Some(busy) => {
+                sheet.made.sub(1);
+                busy.0.blocks.sub(1);
+                busy.0.bytes.sub(usable);
+            }
+            None => free_from_afar(page, usable),
+        }
+    }
+}
+
+#[inline(never)]
+unsafe fn free_from_afar(page: &'static Page, usable: usize) {
+    let bump = &page.heap().bump;
+    bump.blocks_freed_afar.fetch_add(1, Relaxed);
+    bump.bytes_freed_afar.fetch_add(usable, Relaxed);
+    // SAFETY: the caller gives the block up.
+    unsafe { sheet::free_from_afar(page) };
+}
+
+/// Grows a live block of a bump page where it is, if it is the newest and this is its `eval`.
+#[inline]
+pub(super) fn try_grow(page: &Page, start: NonNull<u8>, usable: usize, size: usize) -> bool {
+    // A watcher knows a block by the size that it was made with.
+    let Some(busy) = busy_if_local(page).filter(|_| size <= MAX_BYTES && !watch::IS_ON) else {
+        return false;
+    };
+    // SAFETY: this thread has the arena, so its cursor is at `EMPTY` or at one of its sheets.
+    let grown = unsafe { Sheet::at(busy.0.for_blocks.get()) }.grow_block(start, usable, size);
+    grown
+        .inspect(|grown| busy.0.bytes.add(grown - usable))
+        .is_some()
+}

@@ -1,0 +1,329 @@
+//! A sheet: one bump page of an arena, and the counted blocks in it.
+//!
+//! ```text
+//! | header | object slots | counted blocks →    free    ← borrowed values |
+//!                         floor         bottom        top          ceiling
+//! ```
+//!
+//! **The arena's thread** counts the blocks that it makes, less those that it
+//! frees inside `eval`, in `made`. **Any other free** takes one from the page's
+//! atomic count, which so goes negative. **A reset** that finds the two unequal
+//! sets the page aside by adding `made` to the count. Whoever brings the count
+//! to zero after that closes the page.
+
+use core::ptr::{self, NonNull};
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+
+use super::class::MIN_ALIGN;
+use super::error::{AllocCause, AllocError};
+use super::fault::Fault;
+use super::page::Page;
+use super::record::HeapCore;
+use crate::space::{MAX_BYTES, SLICE};
+use crate::sync::heap::Exclusive;
+use crate::sync::relaxed::{Address, Flag, Word};
+
+/// A counted block's size lies just before it.
+const PREFIX: usize = size_of::<usize>();
+/// In a prefix: the block has been freed.
+const FREED: usize = 1;
+
+/// Room for the arena's record of one value.
+pub(crate) type Slot = [usize; 3];
+
+/// Stands in until an arena has a page. It has no room, so it is never written.
+pub(super) static EMPTY: Sheet = Sheet::blank();
+
+/// How much a sheet holds.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Room {
+    pub(crate) slots: usize,
+    pub(crate) storage: usize,
+}
+
+impl Room {
+    fn slices(self) -> Option<usize> {
+        let front = self
+            .slots
+            .checked_mul(size_of::<Slot>())?
+            .checked_add(size_of::<Sheet>())?;
+        let bytes = front.checked_add(self.storage.checked_next_multiple_of(MIN_ALIGN)?)?;
+        (bytes <= MAX_BYTES).then(|| bytes.div_ceil(SLICE))
+    }
+
+    /// The same, with the rest of its last slice as more storage.
+    pub(super) fn filled(self) -> Self {
+        let Some(slices) = self.slices() else {
+            return self;
+        };
+        let storage = slices * SLICE - size_of::<Sheet>() - self.slots * size_of::<Slot>();
+        Self {
+            storage: storage & !(MIN_ALIGN - 1),
+            ..self
+        }
+    }
+}
+
+/// Only the arena's thread, and its handlers, touch the header.
+#[repr(C)]
+pub(super) struct Sheet {
+    pub(super) top: Address,
+    pub(super) bottom: Address,
+    pub(super) made: Word,
+    floor: Address,
+    ceiling: Address,
+    slots: Word,
+    used_slots: Word,
+    pub(super) next: Address,
+    /// Whether a reset has left the page to its live blocks.
+    pub(super) is_abandoned: Flag,
+    exclusive: Exclusive,
+}
+
+impl Sheet {
+    const fn blank() -> Self {
+        Self {
+            top: Address::zero(),
+            bottom: Address::zero(),
+            made: Word::zero(),
+            floor: Address::zero(),
+            ceiling: Address::zero(),
+            slots: Word::zero(),
+            used_slots: Word::zero(),
+            next: Address::zero(),
+            is_abandoned: Flag::zero(),
+            exclusive: Exclusive::new(),
+        }
+    }
+
+    /// Makes a sheet with exactly this room, which pins the heap. Returns its address.
+    pub(super) fn open(heap: &'static HeapCore, room: Room) -> Result<*mut u8, AllocError> {
+        let run = heap.take(room.slices().ok_or(AllocCause::TooLarge)?)?;
+        heap.pin();
+        Page::open_bump(run, heap);
+        let ceiling = run.start.as_ptr().wrapping_add(run.bytes());
+        // SAFETY: the run is ours, and starts with room for the header.
+        let sheet = unsafe {
+            run.start.cast().write(Self::blank());
+            Self::at(run.start.as_ptr())
+        };
+        sheet.ceiling.set(ceiling);
+        sheet
+            .floor
+            .set(ceiling.wrapping_sub(room.storage.next_multiple_of(MIN_ALIGN)));
+        sheet.slots.set(room.slots);
+        sheet.rewind();
+        Ok(run.start.as_ptr())
+    }
+
+    /// # Safety
+    ///
+    /// `address` is that of [`EMPTY`], or of a sheet that stays its arena's for `'a`.
+    #[inline(always)]
+    pub(super) unsafe fn at<'a>(address: *mut u8) -> &'a Self {
+        // SAFETY: the caller vouches for it.
+        unsafe { &*address.cast() }
+    }
+
+    pub(super) fn room(&self) -> Room {
+        Room {
+            slots: self.slots.get(),
+            storage: self.ceiling.get().addr() - self.floor.get().addr(),
+        }
+    }
+
+    pub(super) fn used(&self) -> Room {
+        let free = self
+            .top
+            .get()
+            .addr()
+            .saturating_sub(self.bottom.get().addr());
+        Room {
+            slots: self.used_slots.get(),
+            storage: self.room().storage - free,
+        }
+    }
+
+    pub(super) fn take_slot(&self) -> Option<NonNull<Slot>> {
+        let index = Some(self.used_slots.get()).filter(|&index| index < self.slots.get())?;
+        self.used_slots.add(1);
+        let first = self
+            .floor
+            .get()
+            .with_addr(ptr::from_ref(self).addr() + size_of::<Self>());
+        NonNull::new(first.cast::<Slot>().wrapping_add(index))
+    }
+
+    /// Takes a counted block from the bottom. Returns it with its usable size.
+    /// `size` and `align` are at most `MAX_BYTES`.
+    #[inline(always)]
+    pub(super) fn take_block(&self, size: usize, align: usize) -> Option<(NonNull<u8>, usize)> {
+        let mask = (align - 1) | (MIN_ALIGN - 1);
+        let start = self
+            .bottom
+            .get()
+            .map_addr(|bottom| (bottom + PREFIX + mask) & !mask);
+        let usable = usable_for(size);
+        self.extend(start, usable)?;
+        self.made.add(1);
+        // SAFETY: the block lies in the sheet.
+        Some((unsafe { NonNull::new_unchecked(start) }, usable))
+    }
+
+    /// Grows the newest counted block where it is. Returns its new usable size.
+    #[inline]
+    pub(super) fn grow_block(
+        &self,
+        start: NonNull<u8>,
+        usable: usize,
+        size: usize,
+    ) -> Option<usize> {
+        let is_newest = start.addr().get() + usable == self.bottom.get().addr();
+        is_newest.then(|| self.extend(start.as_ptr(), usable_for(size)))??;
+        Some(usable_for(size))
+    }
+
+    #[inline(always)]
+    fn extend(&self, start: *mut u8, usable: usize) -> Option<()> {
+        let end = start.wrapping_add(usable);
+        if end > self.top.get() {
+            return None;
+        }
+        self.exclusive.touch();
+        self.bottom.set(end);
+        // SAFETY: the word before the block is its own, and is aligned.
+        unsafe { prefix(start).write(usable ^ seal(start)) };
+        Some(())
+    }
+
+    fn rewind(&self) {
+        self.exclusive.touch();
+        self.bottom.set(self.floor.get());
+        self.top.set(self.ceiling.get());
+        self.made.set(0);
+        self.used_slots.set(0);
+    }
+
+    fn page(&self) -> &'static Page {
+        // SAFETY: a sheet starts an open page.
+        unsafe { Page::at(ptr::from_ref(self).addr()).unwrap_unchecked() }
+    }
+
+    /// Empties the sheet for reuse, unless a counted block in it is live.
+    pub(super) fn try_recycle(&self) -> bool {
+        let count = self.page().remote.as_count();
+        // ORDERING: Acquire pairs with the Release in `free_from_afar`: those blocks' users are done.
+        let is_empty = count.load(Acquire).wrapping_add(self.made.get() as u64) == 0;
+        if is_empty {
+            count.store(0, Relaxed);
+            self.rewind();
+        }
+        is_empty
+    }
+
+    /// Leaves the page to its live blocks, or closes it if it has none.
+    ///
+    /// # Safety
+    ///
+    /// The sheet at `address` is off its arena's list, and the arena does not use it again.
+    pub(super) unsafe fn abandon(address: *mut u8) {
+        // SAFETY: the sheet is the arena's until the count changes.
+        let sheet = unsafe { Self::at(address) };
+        let (page, made) = (sheet.page(), sheet.made.get() as u64);
+        sheet.is_abandoned.set(true);
+        page.heap().bump.escaped_pages.fetch_add(1, Relaxed);
+        // ORDERING: both halves pair with `free_from_afar`, so whoever closes the page sees all its use.
+        if page
+            .remote
+            .as_count()
+            .fetch_add(made, AcqRel)
+            .wrapping_add(made)
+            == 0
+        {
+            // SAFETY: no block is left.
+            unsafe { close(page) };
+        }
+    }
+}
+
+/// Sizes are 8 short of a multiple of 16, so that the next block's prefix fills the gap.
+#[inline(always)]
+fn usable_for(size: usize) -> usize {
+    ((size + PREFIX + MIN_ALIGN - 1) & !(MIN_ALIGN - 1)) - PREFIX
+}
+
+#[inline(always)]
+fn prefix(start: *mut u8) -> *mut usize {
+    start.cast::<usize>().wrapping_sub(1)
+}
+
+/// Ties a prefix to its address, so that other bytes do not pass for one.
+#[inline(always)]
+fn seal(start: *mut u8) -> usize {
+    start.addr().rotate_left(16)
+}
+
+/// The usable size of a counted block. Aborts if it is not a live one.
+///
+/// # Safety
+///
+/// `start` is a live block of the bump page, as far as this check cannot tell.
+#[inline(always)]
+pub(super) unsafe fn checked_size(page: &Page, start: *mut u8) -> usize {
+    let is_placed = start.addr() % MIN_ALIGN == 0 && start != page.first.get();
+    // SAFETY: the word is aligned, and lies in the page.
+    let size = if is_placed {
+        (unsafe { prefix(start).read() }) ^ seal(start)
+    } else {
+        0
+    };
+    if size & !(2 * MAX_BYTES - MIN_ALIGN) != PREFIX {
+        refuse(page, start, size);
+    }
+    size
+}
+
+#[cold]
+fn refuse(page: &Page, start: *mut u8, size: usize) -> ! {
+    let is_freed = size & !(2 * MAX_BYTES - MIN_ALIGN) == PREFIX | FREED;
+    let fault = if is_freed {
+        Fault::DoubleFree
+    } else {
+        Fault::NotABlock
+    };
+    fault.abort(Some(page.heap()), start.addr())
+}
+
+/// # Safety
+///
+/// `start` is a counted block of this usable size, which the caller is freeing.
+#[inline(always)]
+pub(super) unsafe fn mark_freed(start: *mut u8, usable: usize) {
+    // SAFETY: the word before the block is its own.
+    unsafe { prefix(start).write((usable | FREED) ^ seal(start)) };
+}
+
+/// Counts the free of a block from outside its arena's `eval`. After this the heap may be gone.
+///
+/// # Safety
+///
+/// The block was live, in this bump page, and is not used again.
+pub(super) unsafe fn free_from_afar(page: &'static Page) {
+    // ORDERING: Release pairs with the Acquire in `try_recycle`. Both halves pair with `abandon`,
+    // and with the other frees here.
+    if page.remote.as_count().fetch_sub(1, AcqRel) == 1 {
+        // SAFETY: the page was set aside, and that was its last block.
+        unsafe { close(page) };
+    }
+}
+
+#[cold]
+unsafe fn close(page: &'static Page) {
+    let heap = page.heap();
+    heap.bump.escaped_pages.fetch_sub(1, Relaxed);
+    // SAFETY: the page has no block and no arena, and held a pin.
+    unsafe {
+        page.close();
+        heap.unpin();
+    }
+}
