@@ -1,0 +1,57 @@
+//! What happens when the process exits.
+
+use std::mem;
+
+use tenure::{ForeignBuilder, ForeignPtr};
+
+use crate::process::fork_and_wait;
+use crate::support::child_outcome;
+
+fn closing_at_exit(name: &'static str) -> ForeignPtr<&'static str> {
+    let builder = ForeignBuilder::new().label(name).at_exit();
+    builder.build(name, |name| eprintln!("{name}")).unwrap()
+}
+
+fn stderr_of(program: impl FnOnce()) -> String {
+    let outcome = child_outcome(program);
+    assert!(outcome.status.success(), "{}", outcome.stderr);
+    outcome.stderr
+}
+
+#[test]
+fn only_registered_objects_are_finalized_at_exit_newest_first() {
+    let stderr = stderr_of(|| {
+        let old = closing_at_exit("old");
+        mem::forget(old.child("child", |name, _| eprintln!("{name}")));
+        mem::forget(ForeignPtr::with_finalizer((), |()| eprintln!("unasked")));
+        mem::forget(closing_at_exit("new"));
+        drop(closing_at_exit("dropped"));
+        eprintln!("exiting");
+    });
+    assert_eq!(stderr, "dropped\nexiting\nnew\nchild\nold\n");
+}
+
+#[test]
+fn object_still_borrowed_at_exit_is_reported() {
+    let stderr = stderr_of(|| mem::forget(closing_at_exit("busy").get_owned()));
+    let report =
+        "tenure: finalizing \"busy\" did not happen: it was still borrowed or queued at exit\n";
+    assert_eq!(stderr, report);
+}
+
+#[test]
+fn child_of_fork_finalizes_only_what_it_registered() {
+    let stderr = stderr_of(|| {
+        mem::forget(closing_at_exit("parent's"));
+        for registers in [false, true] {
+            let Some(status) = fork_and_wait() else {
+                if registers {
+                    mem::forget(closing_at_exit("child's"));
+                }
+                std::process::exit(0);
+            };
+            assert!(status.success());
+        }
+    });
+    assert_eq!(stderr, "child's\nparent's\n");
+}

@@ -1,0 +1,25 @@
+//! Objects, their handles and their finalizers.
+
+#[path = "../support/process.rs"]
+mod process;
+#[path = "../support/mod.rs"]
+mod support;
+
+mod closing;
+mod conversions;
+mod depth;
+mod errors;
+mod exit;
+mod families;
+mod lending;
+mod model;
+mod ownership;
+mod queues;
+mod races;
+mod scopes;
+mod stable;
+mod tracking;
+mod traits;
+mod vars;
+mod weak;
+mod witness;

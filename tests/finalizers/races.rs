@@ -1,0 +1,136 @@
+//! Threads that race on the same objects.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::{panic, thread};
+
+use tenure::{Finalizable, ForeignPtr, Heap};
+
+use crate::support::within;
+use crate::witness::OnDrop;
+
+const ROUNDS: usize = 3000;
+
+/// What happened to one object.
+#[derive(Default)]
+struct Record {
+    borrowers: AtomicUsize,
+    accepted: AtomicUsize,
+    added_ran: AtomicUsize,
+    value_ran: AtomicUsize,
+    is_wrong: AtomicBool,
+}
+
+impl Record {
+    fn expect(&self, condition: bool) {
+        self.is_wrong.fetch_or(!condition, SeqCst);
+    }
+
+    /// Notes a finalizer that must precede the value's.
+    fn ran_added(&self) {
+        self.expect(self.value_ran.load(SeqCst) == 0);
+        self.added_ran.fetch_add(1, SeqCst);
+    }
+}
+
+type Handle = ForeignPtr<Arc<Record>>;
+type Role = fn(Handle, &Arc<Record>);
+
+/// Gives each role a thread and a handle of each object, and keeps the threads in step.
+fn race(roles: &'static [Role]) {
+    within(move || {
+        let heap = Heap::new().unwrap();
+        let records: Vec<Arc<Record>> = (0..ROUNDS).map(|_| Arc::default()).collect();
+        let finalizer = |record: Arc<Record>| {
+            record.expect(record.borrowers.load(SeqCst) == 0);
+            record.value_ran.fetch_add(1, SeqCst);
+        };
+        let make = |record: &Arc<_>| ForeignPtr::with_finalizer(Arc::clone(record), finalizer);
+        let handles: Vec<_> = heap.enter(|| records.iter().map(make).collect());
+        let arrivals = AtomicUsize::new(0);
+        thread::scope(|scope| {
+            for (role, handles) in roles.iter().zip(vec![handles; roles.len()]) {
+                let (records, arrivals, heap) = (&records, &arrivals, &heap);
+                scope.spawn(move || {
+                    for (round, handle) in handles.into_iter().enumerate() {
+                        if round % 100 == 0 {
+                            arrivals.fetch_add(1, Relaxed);
+                            while arrivals.load(Relaxed) < (round / 100 + 1) * roles.len() {
+                                thread::yield_now();
+                            }
+                        }
+                        heap.enter(|| role(handle, &records[round]));
+                    }
+                });
+            }
+        });
+        for record in records {
+            assert!(!record.is_wrong.load(SeqCst), "a finalizer ran out of turn");
+            assert_eq!(record.value_ran.load(SeqCst), 1);
+            assert_eq!(record.added_ran.load(SeqCst), record.accepted.load(SeqCst));
+        }
+        assert_eq!(heap.stats().live_blocks, 0);
+    });
+}
+
+fn borrow(handle: Handle, _: &Arc<Record>) {
+    for _ in 0..3 {
+        _ = handle.with(|record| {
+            record.borrowers.fetch_add(1, SeqCst);
+            record.expect(record.value_ran.load(SeqCst) + record.added_ran.load(SeqCst) == 0);
+            record.borrowers.fetch_sub(1, SeqCst);
+        });
+    }
+}
+
+fn add(handle: Handle, record: &Arc<Record>) {
+    let own = Arc::clone(record);
+    let is_accepted = handle.add_finalizer(move || own.ran_added()).is_ok();
+    record.accepted.fetch_add(is_accepted.into(), SeqCst);
+}
+
+fn finalize(handle: Handle, _: &Arc<Record>) {
+    handle.finalize().unwrap();
+}
+
+#[test]
+fn with_add_finalize_and_drop_race_and_each_finalizer_runs_once() {
+    race(&[borrow, add, finalize, |handle, _| drop(handle)]);
+}
+
+#[test]
+fn last_drop_races_with_upgrades_and_additions() {
+    race(&[add, |handle, record| {
+        let weak = handle.downgrade();
+        drop(handle);
+        weak.upgrade()
+            .map(|handle| borrow(handle, record))
+            .unwrap_or_default();
+    }]);
+}
+
+#[test]
+fn children_race_with_their_parents_finalize() {
+    fn adopt(handle: Handle, record: &Arc<Record>) {
+        let child = handle.child((), |(), record| record.ran_added());
+        let is_handed_back = child.is_err_and(|mut error| error.take_value::<()>().is_some());
+        record.accepted.fetch_add((!is_handed_back).into(), SeqCst);
+    }
+
+    race(&[adopt, adopt, finalize]);
+}
+
+#[test]
+fn guard_finalizes_during_unwinding_while_another_thread_drops() {
+    race(&[
+        |handle, _| drop(handle),
+        |handle, _| {
+            let unwound = panic::catch_unwind(panic::AssertUnwindSafe(|| {
+                let _guard = OnDrop::new(move || _ = handle.finalize().unwrap());
+                panic::resume_unwind(Box::new(()));
+            }));
+            assert!(unwound.is_err());
+        },
+    ]);
+}
