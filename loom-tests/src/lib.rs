@@ -1,0 +1,56 @@
+//! What the models share.
+
+#![cfg(loom)]
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use loom::cell::UnsafeCell;
+
+/// A value that lets loom see a use after its drop: reading it is a read, and dropping a write.
+pub struct Canary(UnsafeCell<Option<usize>>);
+
+// SAFETY: only `drop` writes, and loom checks that against every read.
+unsafe impl Sync for Canary {}
+
+impl Canary {
+    /// Making it is a write too.
+    pub fn new(value: usize) -> Self {
+        Self(UnsafeCell::new(Some(value)))
+    }
+
+    /// Fails the model unless this happens after the making and before the drop.
+    pub fn get(&self) -> usize {
+        // SAFETY: loom checks the access.
+        let value = self.0.with(|value| unsafe { *value });
+        value.expect("a value was used after its drop")
+    }
+}
+
+impl Drop for Canary {
+    fn drop(&mut self) {
+        // SAFETY: loom checks the access.
+        self.0.with_mut(|value| unsafe { *value = None });
+    }
+}
+
+/// Which answers a question has had over all the executions of a model. loom does not see it.
+#[derive(Default)]
+pub struct Outcomes([AtomicBool; 2]);
+
+impl Outcomes {
+    pub const fn new() -> Self {
+        Self([AtomicBool::new(false), AtomicBool::new(false)])
+    }
+
+    pub fn note(&self, answer: bool) {
+        self.0[usize::from(answer)].store(true, Relaxed);
+    }
+
+    /// Fails unless `question` was true in some execution and false in another.
+    #[track_caller]
+    pub fn assert_both(&self, question: &str) {
+        assert!(self.0[1].load(Relaxed), "in no execution: {question}");
+        assert!(self.0[0].load(Relaxed), "in every execution: {question}");
+    }
+}

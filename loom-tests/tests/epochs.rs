@@ -1,0 +1,256 @@
+//! The clocks, the reclaimer and the cells.
+//!
+//! With `--cfg crossbeam_loom`, normal code pins on the real crossbeam-epoch and a scope on the
+//! counters. Without it, both use the counters.
+
+#![cfg(loom)]
+
+use std::alloc::Layout;
+use std::ptr;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::{Arc, atomic};
+use std::time::Duration;
+
+use loom::sync::atomic::AtomicPtr;
+use loom::thread::{self, JoinHandle};
+use loom_tests::{Canary, Outcomes};
+use tenure::{AtomicForeignPtr, ForeignPtr, Heap, Ptr, Reclaim, epoch, signal};
+
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// Where a thread does its work, and so which clock it uses and whether it reclaims.
+#[derive(Clone, Copy)]
+enum Code {
+    Normal,
+    Handler,
+}
+
+impl Code {
+    fn run<R>(self, body: impl FnOnce() -> R) -> R {
+        match self {
+            Self::Normal => body(),
+            Self::Handler => signal::scope(body),
+        }
+    }
+}
+
+/// A cell and its count of finalizations. Neither the count nor the `Arc` orders any threads.
+#[derive(Clone)]
+struct Shared {
+    cell: Arc<AtomicForeignPtr<Canary>>,
+    finalized: Arc<atomic::AtomicUsize>,
+}
+
+impl Shared {
+    fn new() -> Self {
+        let finalized = Arc::default();
+        let cell = Arc::new(AtomicForeignPtr::new(value(0, &finalized)).unwrap());
+        Self { cell, finalized }
+    }
+
+    fn store(&self, number: usize) {
+        self.cell.store(value(number, &self.finalized)).unwrap();
+    }
+
+    fn finalized(&self) -> usize {
+        self.finalized.load(Relaxed)
+    }
+
+    /// The thread hands its clone back, so that the cell is dropped after the join.
+    fn spawn(&self, code: Code, body: fn(&Self)) -> JoinHandle<Self> {
+        let shared = self.clone();
+        thread::spawn(move || {
+            code.run(|| body(&shared));
+            shared
+        })
+    }
+
+    /// Reads twice, with a chance for the others to run between.
+    fn read(&self) {
+        let guard = epoch::pin();
+        let first = self.cell.load_with(&guard);
+        let second = self.cell.load_with(&guard);
+        assert!(first.get() <= second.get());
+    }
+}
+
+fn value(number: usize, finalized: &Arc<atomic::AtomicUsize>) -> ForeignPtr<Canary> {
+    let finalized = Arc::clone(finalized);
+    ForeignPtr::with_finalizer(Canary::new(number), move |canary| {
+        drop(canary);
+        finalized.fetch_add(1, Relaxed);
+    })
+}
+
+fn join<T>(threads: impl IntoIterator<Item = JoinHandle<T>>) {
+    threads
+        .into_iter()
+        .for_each(|one| drop(one.join().unwrap()));
+}
+
+/// Stores `stores` times beside `readers`, and checks that they sometimes let it reclaim.
+fn store_against(readers: &'static [Code], stores: usize) {
+    let reclaimed = Arc::new(Outcomes::new());
+    let noted = Arc::clone(&reclaimed);
+    tenure::model(move || {
+        let shared = Shared::new();
+        let threads = Vec::from_iter(readers.iter().map(|&code| shared.spawn(code, Shared::read)));
+        (1..=stores).for_each(|number| shared.store(number));
+        noted.note(shared.finalized() == stores);
+        join(threads);
+    });
+    reclaimed.assert_both("the stores reclaimed all that they replaced");
+}
+
+#[test]
+fn store_against_load() {
+    store_against(&[Code::Normal], 1);
+}
+
+#[test]
+fn store_against_a_handlers_load() {
+    store_against(&[Code::Handler], 1);
+}
+
+#[test]
+fn store_against_a_reader_on_each_clock() {
+    store_against(&[Code::Normal, Code::Handler], 1);
+}
+
+/// The reader may choose its counter before a flip, and raise it after.
+#[test]
+fn two_stores_against_a_handlers_load() {
+    store_against(&[Code::Handler], 2);
+}
+
+#[test]
+fn a_handler_stores_while_others_read_and_collect() {
+    static RECLAIMED: Outcomes = Outcomes::new();
+    tenure::model(|| {
+        let shared = Shared::new();
+        let writer = shared.spawn(Code::Handler, |shared| shared.store(1));
+        let reader = shared.spawn(Code::Handler, Shared::read);
+        // Lets the writer go first without spending a preemption.
+        thread::yield_now();
+        epoch::collect();
+        RECLAIMED.note(shared.finalized() == 1);
+        join([writer, reader]);
+    });
+    RECLAIMED.assert_both("collect reclaimed the handler's garbage");
+}
+
+#[test]
+fn load_full_against_store() {
+    static RECLAIMED: Outcomes = Outcomes::new();
+    tenure::model(|| {
+        let shared = Shared::new();
+        let reader = shared.spawn(Code::Normal, |shared| {
+            assert!(shared.cell.load_full().get() <= 1)
+        });
+        shared.store(1);
+        RECLAIMED.note(shared.finalized() == 1);
+        join([reader]);
+    });
+    RECLAIMED.assert_both("the store finalized the old value");
+}
+
+#[test]
+fn two_swaps_each_get_a_whole_value_and_never_the_same() {
+    static RECLAIMED: Outcomes = Outcomes::new();
+    tenure::model(|| {
+        let shared = Shared::new();
+        let swap = |shared: &Shared, number| {
+            let new = value(number, &shared.finalized);
+            shared.cell.swap(new).unwrap().get()
+        };
+        let other = shared.clone();
+        let other = thread::spawn(move || (signal::scope(|| swap(&other, 1)), other));
+        let ours = swap(&shared, 2);
+        RECLAIMED.note(shared.finalized() == 2);
+        let (theirs, _) = other.join().unwrap();
+        assert_eq!(ours + theirs + shared.cell.load().get(), 1 + 2);
+    });
+    RECLAIMED.assert_both("one thread reclaimed for both");
+}
+
+#[test]
+fn two_updates_both_count() {
+    static RECLAIMED: Outcomes = Outcomes::new();
+    fn add_one(shared: &Shared) {
+        let next = |old: &Canary| value(old.get() + 1, &shared.finalized);
+        shared.cell.update(next).unwrap();
+    }
+    tenure::model(|| {
+        let shared = Shared::new();
+        let other = shared.spawn(Code::Handler, add_one);
+        add_one(&shared);
+        RECLAIMED.note(shared.finalized() > 0);
+        join([other]);
+        assert_eq!(shared.cell.load().get(), 2);
+    });
+    RECLAIMED.assert_both("an update reclaimed");
+}
+
+#[test]
+fn a_barrier_returns_only_after_another_threads_finalizer() {
+    static RECLAIMED: Outcomes = Outcomes::new();
+    tenure::model(|| {
+        let shared = Shared::new();
+        signal::scope(|| shared.store(1));
+        let collector = shared.spawn(Code::Normal, |shared| {
+            let before = shared.finalized();
+            epoch::collect();
+            RECLAIMED.note(before < shared.finalized());
+        });
+        epoch::barrier(PATIENCE).unwrap();
+        assert_eq!((shared.finalized(), epoch::pending().count), (1, 0));
+        join([collector]);
+    });
+    RECLAIMED.assert_both("the value went during the other thread's collect");
+}
+
+/// One thread unlinks a raw block and gives it to `dispose`, one reads it, and one collects.
+fn raw_block_against_a_reader(reclaim: Reclaim, dispose: fn(Ptr<usize>)) {
+    let reclaimed = Arc::new(Outcomes::new());
+    let noted = Arc::clone(&reclaimed);
+    tenure::model(move || {
+        let heap = Heap::builder().reclaim(reclaim).build().unwrap();
+        let block = heap.alloc(Layout::new::<usize>()).unwrap().cast::<usize>();
+        // SAFETY: the block is ours.
+        unsafe { block.write(7) };
+        let head = Arc::new(AtomicPtr::new(block.as_raw()));
+
+        let link = Arc::clone(&head);
+        let writer = thread::spawn(move || {
+            signal::scope(|| dispose(Ptr::new(link.swap(ptr::null_mut(), AcqRel))));
+        });
+        let reader = thread::spawn(move || {
+            signal::scope(|| {
+                let _guard = epoch::pin();
+                let block = Ptr::new(head.load(Acquire));
+                // A second look, where loom may switch threads.
+                head.load(Relaxed);
+                // SAFETY: we were pinned before we found the block.
+                assert!(block.is_null() || unsafe { block.read() } == 7);
+            });
+        });
+        thread::yield_now();
+        epoch::collect();
+        noted.note(heap.stats().live_blocks == 0 && epoch::pending().count == 0);
+        join([writer, reader]);
+    });
+    reclaimed.assert_both("collect freed the block");
+}
+
+#[test]
+fn free_on_an_epoch_heap_against_a_reader() {
+    // SAFETY: the block is live, and has been unlinked.
+    raw_block_against_a_reader(Reclaim::Epoch, |block| unsafe { tenure::free(block) });
+}
+
+#[test]
+fn retire_against_a_reader() {
+    // SAFETY: the block is live, and has been unlinked.
+    let retire = |block| unsafe { epoch::retire(block) }.unwrap();
+    raw_block_against_a_reader(Reclaim::Immediate, retire);
+}
