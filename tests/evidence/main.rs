@@ -1,10 +1,20 @@
-//! The checks behind docs/evidence.md that need more than a plain test: a checker,
-//! a failing system, or a long run. Each test has a process of its own.
+//! A failing system, a long mixed run, and the checkers. Each test has a process of its own.
 
 #![cfg(target_os = "linux")]
 
+#[path = "../support/blocks.rs"]
+mod blocks;
+#[path = "../support/handlers.rs"]
+mod handlers;
+#[path = "../support/process.rs"]
+mod process;
 #[path = "../support/mod.rs"]
 mod support;
+#[path = "../support/tally.rs"]
+mod tally;
 
 #[cfg(any(tenure_asan, feature = "valgrind"))]
 mod checkers;
+mod failing_mmap;
+mod refused_calls;
+mod soak;

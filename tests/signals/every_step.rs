@@ -1,12 +1,13 @@
 //! A handler at each instruction of each path.
 
-use std::sync::{Mutex, OnceLock};
-use std::thread;
+use std::ffi::c_void;
+use std::sync::{Mutex, OnceLock, mpsc};
+use std::{ptr, thread};
 
 use tenure::{Heap, Pool, Pooled, Ptr};
 
 use crate::blocks::*;
-use crate::stepper::interrupt_everywhere;
+use crate::stepper::{self, interrupt_everywhere};
 use crate::support::in_child;
 
 const SIZE: usize = 2048;
@@ -117,6 +118,86 @@ fn a_free_into_an_idle_lane_can_be_interrupted() {
             Block::new(heap(), SIZE)
         };
         interrupt_free(thread::spawn(set_up).join().unwrap());
+    });
+}
+
+#[test]
+fn a_free_to_a_sleeping_threads_lane_can_be_interrupted() {
+    in_child(|| {
+        let (send, sent) = mpsc::channel();
+        thread::spawn(move || {
+            use_a_heap_with_blocks_for_the_handler();
+            send.send(Block::new(heap(), SIZE)).unwrap();
+            loop {
+                thread::park();
+            }
+        });
+        interrupt_free(sent.recv().unwrap());
+    });
+}
+
+#[test]
+fn a_refill_from_a_new_page_can_be_interrupted() {
+    in_child(|| {
+        use_a_heap_with_blocks_for_the_handler();
+        let held = heap().stats().held_bytes;
+        let mut blocks = Vec::new();
+        while heap().stats().held_bytes == held {
+            blocks.push(Block::new(heap(), SIZE));
+        }
+        blocks.pop();
+        heap().trim();
+        assert_eq!(heap().stats().held_bytes, held);
+        // The trim took the lane, and this binds it again.
+        blocks.push(Block::new(heap(), 16));
+        interrupt_alloc(SIZE, blocks);
+    });
+}
+
+#[test]
+fn a_threads_first_alloc_can_be_interrupted() {
+    in_child(|| {
+        use_a_heap_with_blocks_for_the_handler();
+        let first_call = || interrupt_alloc(SIZE, Vec::new());
+        thread::spawn(first_call).join().unwrap();
+    });
+}
+
+/// Key destructors run in rounds, each in the order of the keys, and ours is
+/// newer than the library's. So the library's runs between two calls of ours.
+#[test]
+fn a_threads_exit_can_be_interrupted() {
+    static KEY: OnceLock<libc::pthread_key_t> = OnceLock::new();
+    static ROUNDS: Mutex<usize> = Mutex::new(0);
+
+    extern "C" fn set_key(_: *mut c_void) -> *mut c_void {
+        // SAFETY: the key is live.
+        unsafe { libc::pthread_setspecific(*KEY.get().unwrap(), ptr::dangling()) };
+        ptr::null_mut()
+    }
+
+    extern "C" fn destructor(value: *mut c_void) {
+        *ROUNDS.lock().unwrap() += 1;
+        if HEAP.get().is_some() {
+            let steps = stepper::finish(|| settle(Vec::new()));
+            return assert!(steps > 500, "{steps} steps cannot include the library's");
+        }
+        use_a_heap_with_blocks_for_the_handler();
+        drop(many(heap(), 10, SIZE));
+        set_key(value);
+        stepper::start(replace_blocks);
+    }
+
+    in_child(|| {
+        let (mut key, mut thread) = (0, 0);
+        // SAFETY: each pointer is null or to a local. A thread of std's would add destructors.
+        unsafe {
+            assert_eq!(libc::pthread_key_create(&mut key, Some(destructor)), 0);
+            KEY.set(key).unwrap();
+            libc::pthread_create(&mut thread, ptr::null(), set_key, ptr::null_mut());
+            assert_eq!(libc::pthread_join(thread, ptr::null_mut()), 0);
+        }
+        assert_eq!(*ROUNDS.lock().unwrap(), 2);
     });
 }
 

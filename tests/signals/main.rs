@@ -4,15 +4,21 @@
 
 #[path = "../support/blocks.rs"]
 mod blocks;
+#[path = "../support/handlers.rs"]
+mod handlers;
 #[path = "../support/process.rs"]
 mod process;
 #[path = "../support/mod.rs"]
 mod support;
+#[cfg(target_arch = "x86_64")]
+#[path = "../support/tally.rs"]
+mod tally;
 
 #[cfg(target_arch = "x86_64")]
 mod every_step;
+#[cfg(target_arch = "x86_64")]
+mod every_step_of_handles;
 mod first_call;
-mod handlers;
 mod no_system_calls;
 mod routing;
 #[cfg(target_arch = "x86_64")]

@@ -15,6 +15,12 @@ pub const PATIENCE: Duration = Duration::from_secs(180);
 
 const CHILD: &str = "TENURE_TEST_CHILD";
 
+/// [`PATIENCE`], unless `TENURE_TEST_PATIENCE` gives another number of seconds.
+fn patience() -> Duration {
+    let seconds = |text: String| text.parse().expect("TENURE_TEST_PATIENCE is a number");
+    env::var("TENURE_TEST_PATIENCE").map_or(PATIENCE, |text| Duration::from_secs(seconds(text)))
+}
+
 /// Runs `test` on a thread of its own, and fails if it hangs.
 pub fn within(test: impl FnOnce() + Send + 'static) {
     let (running, finished) = mpsc::channel::<()>();
@@ -22,7 +28,7 @@ pub fn within(test: impl FnOnce() + Send + 'static) {
         let _running = running;
         test();
     });
-    let outcome = finished.recv_timeout(PATIENCE);
+    let outcome = finished.recv_timeout(patience());
     assert_ne!(outcome, Err(RecvTimeoutError::Timeout), "the test hung");
     if let Err(payload) = worker.join() {
         panic::resume_unwind(payload);
@@ -63,7 +69,7 @@ pub fn child_outcome_through(runner: &str, body: impl FnOnce()) -> Outcome {
         pipe.read_to_end(&mut bytes).expect("stderr is readable");
         String::from_utf8_lossy(&bytes).into_owned()
     });
-    let ended = child.wait_timeout(PATIENCE).expect("the child is ours");
+    let ended = child.wait_timeout(patience()).expect("the child is ours");
     if ended.is_none() {
         child.kill().expect("the child is ours");
     }

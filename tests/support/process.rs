@@ -84,10 +84,15 @@ pub fn exit(code: c_int) -> ! {
 
 /// Forks. The parent gets the child's status once it has ended, and the child gets `None`.
 pub fn fork_and_wait() -> Option<ExitStatus> {
-    let mut status = 0;
     // SAFETY: the tests fork where no other thread holds a lock that the child needs.
+    wait_for_fork(unsafe { libc::fork() })
+}
+
+/// The rest of [`fork_and_wait`], given what a fork returned.
+pub fn wait_for_fork(child: libc::pid_t) -> Option<ExitStatus> {
+    let mut status = 0;
+    // SAFETY: `status` is writable.
     unsafe {
-        let child = libc::fork();
         assert!(child >= 0, "{}", io::Error::last_os_error());
         if child == 0 {
             // A child that hangs dies with the test that gave up on it.

@@ -1,5 +1,7 @@
 //! Installing handlers and sending signals to the calling thread.
 
+#![allow(dead_code, reason = "each test binary uses a part")]
+
 use std::ffi::c_int;
 use std::time::Duration;
 use std::{mem, ptr};

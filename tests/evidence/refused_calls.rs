@@ -1,0 +1,88 @@
+//! A sandbox refuses `membarrier` or `madvise`, from the start or from some later moment.
+
+use std::ffi::c_long;
+use std::sync::mpsc;
+use std::thread;
+
+use tenure::{Fault, Heap};
+
+use crate::blocks::*;
+use crate::process::refuse_system_call;
+use crate::soak;
+use crate::support::in_child;
+
+/// The filter holds for the test's own thread, and the child inherits it.
+fn refused_from_the_start(call: c_long, body: fn()) {
+    refuse_system_call(call);
+    in_child(body);
+}
+
+fn refused_after_load(call: c_long, body: fn()) {
+    in_child(|| {
+        refuse_system_call(call);
+        body();
+    });
+}
+
+/// Without the barrier nobody may take a sleeping thread's lane, so a request waits for its owner.
+fn lanes_wait_for_their_owner() {
+    let heap = Heap::new().unwrap();
+    let (wake, woken) = mpsc::channel();
+    let (send, sent) = mpsc::channel();
+    let owners_heap = heap.clone();
+    let owner = thread::spawn(move || {
+        send.send(many(&owners_heap, 1000, 1000)).unwrap();
+        woken.recv().unwrap()
+    });
+    drop(sent.recv().unwrap());
+    heap.trim();
+    assert_eq!(heap.stats().live_blocks, 0);
+    assert!(heap.stats().held_bytes >= 1000 * 1000);
+    assert_eq!(heap.validate().unwrap_err().fault(), Fault::LanesInUse(1));
+    drop(many(&heap, 100, 1000));
+
+    let () = wake.send(()).unwrap();
+    owner.join().unwrap();
+    heap.trim();
+    assert_empty_and_valid(&heap);
+    assert_eq!(heap.stats().held_bytes, 0);
+}
+
+#[test]
+fn lanes_wait_for_their_owner_without_membarrier() {
+    refused_from_the_start(libc::SYS_membarrier, lanes_wait_for_their_owner);
+}
+
+#[test]
+fn lanes_wait_for_their_owner_once_membarrier_is_refused() {
+    refused_after_load(libc::SYS_membarrier, lanes_wait_for_their_owner);
+}
+
+#[test]
+fn everything_works_together_without_membarrier() {
+    refused_from_the_start(libc::SYS_membarrier, soak::briefly);
+}
+
+#[test]
+fn everything_works_together_once_membarrier_is_refused() {
+    refused_after_load(libc::SYS_membarrier, soak::briefly);
+}
+
+#[test]
+fn everything_works_together_without_madvise() {
+    refused_from_the_start(libc::SYS_madvise, soak::briefly);
+}
+
+#[test]
+fn memory_that_could_not_be_purged_is_not_taken_for_zero() {
+    refused_from_the_start(libc::SYS_madvise, || {
+        let heap = Heap::new().unwrap();
+        for size in SIZES {
+            drop(many(&heap, 8, size));
+            heap.trim();
+            assert_eq!(heap.stats().held_bytes, 0);
+            Block::zeroed_by(bytes(size), |layout| heap.alloc_zeroed(layout)).unwrap();
+        }
+        assert_empty_and_valid(&heap);
+    });
+}
