@@ -48,3 +48,8 @@ pub use prepare::prepare_thread;
 pub use ptr::Ptr;
 pub use usage::{HeapUsage, Usage, usage};
 pub use var::{MVar, MutVar};
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/heaps.md")]
+#[doc = include_str!("../docs/signals.md")]
+struct HeapPages;

@@ -93,7 +93,7 @@ fn memory_cached_by_a_sleeping_thread_serves_a_full_heap() {
     within(|| {
         let heap = limited(MIB);
         let worker = heap.clone();
-        let (blocks, _sleeper) = crate::threads::then_sleep(move || fill(&worker, 1024).0);
+        let (blocks, _sleeper) = crate::threads::then_sleep(move || many(&worker, 900, 1024));
         drop(blocks);
         assert!(fill(&heap, 4096).0.len() * 4096 * 10 >= MIB * 9);
     });
@@ -106,12 +106,14 @@ fn racing_threads_never_pass_the_limit() {
         thread::scope(|scope| {
             for size in [512, 5000, 70 * KIB, 300 * KIB] {
                 scope.spawn(move || {
-                    (0..20).for_each(|_| assert_names_the_limit(fill(heap, size).1))
+                    (0..100).for_each(|_| assert_names_the_limit(fill(heap, size).1))
                 });
             }
         });
         assert!(heap.stats().peak_held_bytes <= 2 * MIB);
         assert_empty_and_valid(heap);
+        heap.trim();
+        assert_eq!(heap.stats().held_bytes, 0);
     });
 }
 

@@ -253,3 +253,49 @@ fn a_pool_can_be_interrupted_by_a_handler_that_reorders_it() {
         );
     });
 }
+
+#[test]
+fn a_pools_drop_can_be_interrupted_by_the_drop_of_its_last_value() {
+    static LAST: Mutex<Option<Pooled<u8>>> = Mutex::new(None);
+
+    fn drop_the_value() {
+        LAST.lock().unwrap().take();
+    }
+
+    in_child(|| {
+        let pool = Pool::new_in(heap(), 2, 0).unwrap();
+        *LAST.lock().unwrap() = pool.alloc(1).ok();
+        interrupt_everywhere(
+            || drop(pool),
+            drop_the_value,
+            |()| {
+                drop_the_value();
+                settle(Vec::new());
+            },
+        );
+    });
+}
+
+#[test]
+fn a_handler_and_the_call_that_it_interrupts_do_not_pass_a_limit_together() {
+    fn try_for_the_rest() {
+        HANDLERS_BLOCKS.lock().unwrap()[0] = Block::try_new(heap(), bytes(MIB / 8)).ok();
+    }
+
+    in_child(|| {
+        HEAP.set(Heap::builder().limit(MIB / 5).build().unwrap())
+            .unwrap();
+        drop(Block::new(heap(), MIB / 8));
+        let layout = bytes(MIB / 8);
+        interrupt_everywhere(
+            || heap().alloc(layout),
+            try_for_the_rest,
+            |outcome| {
+                let mine = Block::made_by(layout, |_| outcome).ok();
+                assert_ne!(mine.is_some(), HANDLERS_BLOCKS.lock().unwrap()[0].is_some());
+                heap().set_limit(None);
+                settle(mine.into_iter().collect());
+            },
+        );
+    });
+}

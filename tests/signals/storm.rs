@@ -12,8 +12,10 @@ use tenure::{Checks, Growth, Heap, HeapBuilder, Pool, Ptr};
 
 use crate::blocks::*;
 use crate::handlers::{Timer, install};
-use crate::process::{errno, set_errno};
+use crate::process::{errno, mapped_bytes, set_errno, set_limit};
 use crate::support::in_child;
+
+const ROOM: usize = 4096 * MIB;
 
 static HEAP: OnceLock<Heap> = OnceLock::new();
 static POOL: OnceLock<Pool<usize>> = OnceLock::new();
@@ -49,8 +51,8 @@ fn trade() {
     let mut block = Block::new(heap, [24, 24, 24, 100, 700, 3000][turn % 6]);
     match turn % 101 {
         0 => drop(block.resize(bytes(70 * KIB)).unwrap()),
-        // No process has this much room, so a system call fails and sets `errno`.
-        1 => drop(heap.alloc(bytes(120 << 40)).unwrap_err()),
+        // This is past the limit on address space, so a system call fails and sets `errno`.
+        1 => drop(heap.alloc(bytes(2 * ROOM)).unwrap_err()),
         _ => {}
     }
     let holder = heap
@@ -79,6 +81,7 @@ extern "C" fn on_signal(_: c_int) {
 fn weather_a_storm(builder: HeapBuilder, between_trades: fn(&Heap)) {
     let heap = HEAP.get_or_init(|| builder.build().unwrap());
     POOL.get_or_init(|| Pool::new_in(Heap::standard(), 1, 1).unwrap());
+    set_limit(libc::RLIMIT_AS as _, mapped_bytes() + ROOM);
     install(libc::SIGUSR1, on_signal);
     install(libc::SIGUSR2, on_signal);
     let work = || {
