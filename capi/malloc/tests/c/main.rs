@@ -1,0 +1,144 @@
+//! C programs that link or preload `libtenure_malloc.so`.
+
+#![cfg(all(target_os = "linux", target_env = "gnu"))]
+
+#[path = "../../../tests/c/driver.rs"]
+mod driver;
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::Command;
+
+use driver::{Link, cases, declared, exported, library, passes, program, run};
+
+const LIBRARY: &str = "libtenure_malloc.so";
+
+cases! {
+    family, [Malloc], [
+        every_function_follows_the_heap_stack,
+        malloc_follows_arenas_and_signal_scopes,
+        a_heap_may_live_in_a_block_of_another,
+        stdout_survives_the_heap_of_its_first_use,
+        the_librarys_own_memory_stays_out_of_a_pushed_heap,
+        zero_sizes_and_null_act_as_in_glibc,
+        impossible_sizes_give_enomem_and_keep_the_block,
+        alignments_are_met_or_refused,
+        the_usable_size_may_be_used_and_is_kept_by_realloc,
+        success_and_free_leave_errno_alone,
+        malloc_trim_gives_memory_back,
+        handlers_may_call_malloc,
+        the_child_of_a_fork_allocates_while_the_parents_threads_were,
+        exiting_threads_allocate_to_the_end_and_leave_nothing,
+    ]
+}
+
+fn preloaded(case: &str, flags: &[&str]) -> Command {
+    let mut command = program("unmodified", Link::Nothing, flags);
+    command.env("LD_PRELOAD", library(LIBRARY)).arg(case);
+    command
+}
+
+/// Whether an overrun and a double free are caught, and what a clean run prints.
+fn checks_under(value: &str) -> ([bool; 2], String) {
+    let run = |case| run(preloaded(case, &[]).env("TENURE_CHECKS", value));
+    let caught = ["overrun", "double_free"].map(|case| {
+        let outcome = run(case);
+        let is_caught = outcome.status.signal() == Some(libc::SIGABRT);
+        assert!(is_caught || outcome.status.success(), "{outcome:?}");
+        assert_eq!(is_caught, outcome.stderr.contains("0x"), "{outcome:?}");
+        is_caught
+    });
+    (caught, run("do_nothing").stderr)
+}
+
+#[test]
+fn it_exports_the_headers_and_the_malloc_family() {
+    let family = "aligned_alloc calloc cfree free free_aligned_sized free_sized malloc malloc_trim \
+                  malloc_usable_size memalign posix_memalign pvalloc realloc reallocarray valloc";
+    let mut expected = declared();
+    expected.extend(family.split(' ').map(str::to_owned));
+    assert_eq!(exported(LIBRARY), expected);
+}
+
+#[test]
+fn the_checks_apply_from_the_first_malloc_however_they_are_typed() {
+    let levels = [
+        (["off", "OFF", " Off "], [false, false]),
+        (["standard", "Standard\r", ""], [false, true]),
+        (["full", "FULL", "\tFull\n"], [true, true]),
+    ];
+    for (values, caught) in levels {
+        for value in values {
+            assert_eq!(checks_under(value), (caught, String::new()), "{value:?}");
+        }
+    }
+}
+
+#[test]
+fn unknown_checks_get_one_line_and_the_standard_ones() {
+    let line = "tenure: unknown value \"fu ll\" in TENURE_CHECKS: \
+                use off, standard or full. Going on with standard.\n";
+    assert_eq!(checks_under("fu\nll"), ([false, true], line.to_owned()));
+    let (_, message) = checks_under(&"x".repeat(5000));
+    assert!(message.ends_with("Going on with standard.\n"), "{message}");
+}
+
+#[test]
+fn the_whole_family_works_under_each_level_of_checks() {
+    let cases = passes(&mut program("family", Link::Malloc, &[])).stdout;
+    for checks in ["off", "full"] {
+        for case in cases.lines() {
+            passes(
+                program("family", Link::Malloc, &[])
+                    .env("TENURE_CHECKS", checks)
+                    .arg(case),
+            );
+        }
+    }
+}
+
+#[test]
+fn the_report_is_printed_only_on_request() {
+    let stderr = |value| passes(preloaded("do_nothing", &[]).env("TENURE_USAGE", value)).stderr;
+    for value in ["1", " Yes "] {
+        assert_eq!(
+            stderr(value).matches("standard").count(),
+            1,
+            "{}",
+            stderr(value)
+        );
+    }
+    assert_eq!(stderr("0") + &stderr(""), "");
+    assert!(stderr("2").contains("\"2\" in TENURE_USAGE: use 1 or 0"));
+}
+
+#[test]
+fn the_report_arrives_after_the_program_closes_stderr() {
+    let outcome = passes(preloaded("close_stderr", &[]).env("TENURE_USAGE", "1"));
+    assert!(outcome.stderr.contains("standard"), "{outcome:?}");
+}
+
+#[test]
+fn the_report_never_goes_into_another_file() {
+    let mut command = preloaded("put_stdout_at_every_descriptor", &[]);
+    assert_eq!(passes(command.env("TENURE_USAGE", "1")).stdout, "");
+}
+
+#[test]
+fn a_heapdef_applies_from_the_first_malloc() {
+    let heapdef = "-DHEAPDEF=0,0,0,0,0,0,HPLOC_ANY";
+    let mut linked = program("unmodified", Link::Malloc, &[heapdef]);
+    passes(linked.arg("expect_low_addresses"));
+    passes(&mut preloaded(
+        "expect_low_addresses",
+        &[heapdef, "-rdynamic"],
+    ));
+}
+
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn a_handler_may_interrupt_the_first_malloc() {
+    let mut command = program("first_call", Link::Malloc, &["-Wl,-z,now"]);
+    let outcome = passes(command.env_clear().arg("count_the_interruptions"));
+    // The steps grow by a quarter each time, so these span over a thousand instructions.
+    assert!(outcome.stdout.parse::<u32>().unwrap() > 20, "{outcome:?}");
+}

@@ -1,0 +1,118 @@
+//! Reads `TENURE_CHECKS` and `TENURE_USAGE`, without allocating or waiting.
+
+use core::ffi::{CStr, c_char};
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
+
+use tenure::Checks;
+
+static IS_LOADED: AtomicBool = AtomicBool::new(false);
+
+/// Records that the constructors are running, so the C library's has.
+pub(crate) fn note_loaded() {
+    IS_LOADED.store(true, Relaxed);
+}
+
+/// A variable, and the values that it takes.
+pub(crate) struct Variable<T: 'static> {
+    name: &'static str,
+    values: &'static [(&'static str, T)],
+    pub(crate) default: T,
+    advice: &'static str,
+}
+
+pub(crate) const CHECKS: Variable<Checks> = Variable {
+    name: "TENURE_CHECKS",
+    values: &[
+        ("off", Checks::Off),
+        ("standard", Checks::Standard),
+        ("full", Checks::Full),
+    ],
+    default: Checks::Standard,
+    advice: "use off, standard or full. Going on with standard.",
+};
+
+pub(crate) const USAGE: Variable<bool> = Variable {
+    name: "TENURE_USAGE",
+    values: &[
+        ("1", true),
+        ("on", true),
+        ("yes", true),
+        ("true", true),
+        ("0", false),
+        ("off", false),
+        ("no", false),
+        ("false", false),
+    ],
+    default: false,
+    advice: "use 1 or 0. Going on without a report.",
+};
+
+impl<T: Copy> Variable<T> {
+    /// The value, in any letter case and with any spaces around it. An error has the text.
+    pub(crate) fn read(&self) -> Result<T, &'static [u8]> {
+        let text = lookup(self.name).unwrap_or_default().trim_ascii();
+        if text.is_empty() {
+            return Ok(self.default);
+        }
+        let mut values = self.values.iter();
+        let found = values.find(|(word, _)| word.as_bytes().eq_ignore_ascii_case(text));
+        found.map(|&(_, value)| value).ok_or(text)
+    }
+
+    /// Writes one line about an unknown value to standard error.
+    pub(crate) fn complain(&self, text: &[u8]) {
+        let parts = [
+            b"tenure: unknown value \"",
+            &text[..text.len().min(80)],
+            b"\" in ",
+            self.name.as_bytes(),
+            b": ",
+            self.advice.as_bytes(),
+        ];
+        let mut line = [b'\n'; 256];
+        let mut length = 1;
+        for (slot, &byte) in line.iter_mut().zip(parts.into_iter().flatten()) {
+            *slot = if byte.is_ascii_control() { b' ' } else { byte };
+            length += 1;
+        }
+        // SAFETY: the parts are shorter than `line`, so `length` lies within it.
+        unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), length) };
+    }
+}
+
+fn lookup(name: &str) -> Option<&'static [u8]> {
+    // A privileged program takes no settings from its caller.
+    // SAFETY: the call has no conditions.
+    if unsafe { libc::getauxval(libc::AT_SECURE) } != 0 {
+        return None;
+    }
+    let entries = entries()?;
+    (0..)
+        // SAFETY: the array ends with a null, where we stop.
+        .map(|index| unsafe { entries.add(index).read() })
+        .take_while(|entry| !entry.is_null())
+        // SAFETY: each entry is a C string.
+        .map(|entry| unsafe { CStr::from_ptr(entry) }.to_bytes())
+        .find_map(|entry| entry.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
+}
+
+/// The environment: an array of `NAME=value` strings that ends with a null.
+fn entries() -> Option<*const *const c_char> {
+    unsafe extern "C" {
+        static mut environ: *const *const c_char;
+        static mut __libc_stack_end: *const usize;
+    }
+    // SAFETY: this is how `getenv` reads the one, and the other is set before any code runs.
+    let (current, stack) = unsafe { (environ, __libc_stack_end) };
+    if !current.is_null() {
+        return Some(current);
+    }
+    if IS_LOADED.load(Relaxed) {
+        // The program has called `clearenv`.
+        return None;
+    }
+    // The C library sets `environ` in its constructor, and `malloc` can come earlier.
+    // SAFETY: the first stack starts with `argc`, the arguments, a null and the environment.
+    Some(unsafe { stack.add(stack.read() + 2).cast() })
+}

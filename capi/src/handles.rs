@@ -1,0 +1,105 @@
+//! Finalized handles, and loans of their values.
+
+use core::ffi::{c_int, c_void};
+use core::mem::{self, MaybeUninit};
+
+use tenure::{Finalizable, Finalization, ForeignBuilder, ForeignPtr, OwnedRef, Ptr, Refusal};
+
+use crate::failure::{self, Failure, status};
+use crate::startup;
+use crate::table::{Held, Kind, Table, Token};
+
+const STALE_HANDLE: Failure = Failure::invalid(c"the handle was released, or never existed");
+const STALE_LOAN: Failure = Failure::invalid(c"the loan was returned, or never existed");
+
+type Value = Ptr<c_void>;
+
+/// A slot's count is the handle's number of owners in C.
+static HANDLES: Table<Handle> = Table::new(Kind::Handle);
+static LOANS: Table<OwnedRef<Value>> = Table::new(Kind::Loan);
+
+struct Handle {
+    object: ForeignPtr<Value>,
+    /// A copy for added finalizers, which cannot borrow the object.
+    value: Value,
+}
+
+fn hold(token: Token) -> Result<Held<'static, Handle>, Failure> {
+    HANDLES.hold(token).ok_or(STALE_HANDLE)
+}
+
+fn refused(refusal: Refusal) -> Failure {
+    match refusal {
+        Refusal::Closed => failure::FINALIZED,
+        Refusal::Alloc(error) => error.into(),
+        _ => failure::IN_SCOPE,
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn tenure_handle_create(value: Value, finalizer: Option<extern "C" fn(Value)>) -> Token {
+    startup::ensure();
+    failure::token(|| {
+        let finalize = move |value| finalizer.map_or((), |finalizer| finalizer(value));
+        let built = ForeignBuilder::new().build(value, finalize);
+        let object = built.map_err(|error| refused(error.cause()))?;
+        HANDLES
+            .insert(Handle { object, value })
+            .ok_or(failure::NO_MEMORY)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn tenure_handle_retain(token: Token) -> c_int {
+    status(|| hold(token).map(mem::forget))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn tenure_handle_release(token: Token) -> c_int {
+    // SAFETY: the caller is an owner, and each owner has a count.
+    let was_live = unsafe { HANDLES.release(token) };
+    status(|| was_live.then_some(()).ok_or(STALE_HANDLE))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn tenure_handle_borrow(token: Token, out: Option<&mut MaybeUninit<Value>>) -> Token {
+    failure::token(|| {
+        let out = out.ok_or(failure::NULL_ARGUMENT)?;
+        let handle = hold(token)?;
+        let borrow = handle.object.get_owned().map_err(|_| failure::FINALIZED)?;
+        let loan = LOANS.insert(borrow).ok_or(failure::NO_MEMORY)?;
+        out.write(handle.value);
+        Ok(loan)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn tenure_loan_return(token: Token) -> c_int {
+    // SAFETY: a loan has only the one count, which is its borrower's.
+    let was_live = unsafe { LOANS.release(token) };
+    status(|| was_live.then_some(()).ok_or(STALE_LOAN))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn tenure_handle_add_finalizer(
+    token: Token,
+    finalizer: Option<extern "C" fn(env: Ptr<c_void>, value: Value)>,
+    env: Ptr<c_void>,
+) -> c_int {
+    status(|| {
+        let finalizer = finalizer.ok_or(failure::NULL_ARGUMENT)?;
+        let handle = hold(token)?;
+        let value = handle.value;
+        let added = handle.object.add_finalizer(move || finalizer(env, value));
+        added.map_err(|rejected| refused(rejected.cause()))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn tenure_handle_finalize(token: Token) -> c_int {
+    failure::or(-1, || {
+        // A C finalizer has no way to fail, so there is no error to pass on.
+        let outcome = hold(token)?.object.finalize();
+        Ok(matches!(outcome, Ok(Finalization::Deferred)).into())
+    })
+}

@@ -1,0 +1,25 @@
+//! The C interface to tenure. The headers in `include/` document each function.
+//!
+//! # Invariants
+//!
+//! - Every entry point is `extern "C"`, so a panic aborts rather than unwinds into C.
+//! - Every entry point that may reach the standard heap calls [`startup::ensure`] first.
+//! - The pointers that C passes are null, or what the header asks for.
+
+#![cfg(all(target_os = "linux", target_env = "gnu"))]
+
+mod allocation;
+mod arenas;
+mod attributes;
+mod environment;
+mod failure;
+mod handles;
+mod heaps;
+mod keys;
+mod own_memory;
+mod report;
+mod signals;
+mod stack;
+pub mod startup;
+pub mod stdio;
+mod table;

@@ -1,0 +1,34 @@
+//! Signal scopes.
+
+use core::ffi::c_int;
+
+use crate::failure::{Failure, status};
+use crate::stack::{self, Owner};
+use crate::startup;
+
+#[unsafe(no_mangle)]
+extern "C" fn tenure_signal_enter() -> c_int {
+    startup::ensure();
+    status(|| stack::push(Owner::SignalScope))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn tenure_signal_leave() -> c_int {
+    status(|| {
+        let is_popped = stack::pop(|owner| matches!(owner, Owner::SignalScope));
+        let failure = Failure::invalid(c"no signal scope is on top of this thread's heap stack");
+        is_popped.then_some(()).ok_or(failure)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn tenure_run_deferred() -> usize {
+    startup::ensure();
+    tenure::signal::run_deferred()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn tenure_prepare_thread() {
+    startup::ensure();
+    tenure::prepare_thread();
+}

@@ -1,0 +1,99 @@
+//! The heaps, arenas and signal scopes that C has entered on this thread.
+//!
+//! # Invariants
+//!
+//! - A frame keeps its heap or arena alive, and makes destroying it fail.
+//! - Frames are dropped newest first, by a pop or when the thread exits.
+//! - A handler may interrupt any call, provided that it pops what it pushes.
+
+use core::ffi::c_void;
+use core::iter;
+
+use allocator_api2::boxed::Box;
+use tenure::__private::Entered;
+
+use crate::arenas::Claim;
+use crate::failure::{self, Failure};
+use crate::heaps::HeldHeap;
+use crate::keys::ThreadWord;
+use crate::table::Token;
+
+/// This thread's newest frame.
+pub(crate) static TOP: ThreadWord = ThreadWord::new(Some(pop_all));
+
+/// What a frame keeps alive.
+pub(crate) enum Owner {
+    Heap(HeldHeap),
+    Arena(Claim),
+    SignalScope,
+}
+
+struct Frame {
+    /// Declared before `owner`, so that the thread leaves before the owner may end.
+    entered: Option<Entered>,
+    owner: Owner,
+    below: *mut Frame,
+}
+
+/// Pushes a frame, and enters its owner.
+pub(crate) fn push(owner: Owner) -> Result<(), Failure> {
+    let frame = Frame {
+        entered: None,
+        owner,
+        below: TOP.get().cast(),
+    };
+    let frame = Box::into_raw(Box::try_new(frame).map_err(|_| failure::NO_MEMORY)?);
+    // SAFETY: the frame is a box, as `pop` and `pop_all` expect. Its owner stays
+    // in place, and alive, until the frame leaves in stack order.
+    unsafe {
+        if !TOP.set(frame.cast()) {
+            drop(Box::from_raw(frame));
+            return Err(Failure::new(
+                libc::EAGAIN,
+                c"the process has no pthread key to spare",
+            ));
+        }
+        (*frame).entered = Some(match &(*frame).owner {
+            Owner::Heap(held) => tenure::__private::push_heap(held.heap()),
+            Owner::Arena(claim) => tenure::__private::push_arena(claim.arena()),
+            Owner::SignalScope => tenure::__private::push_signal_scope(),
+        });
+    }
+    Ok(())
+}
+
+/// Pops the newest frame if `is_expected` accepts its owner. Returns whether it did.
+pub(crate) fn pop(is_expected: fn(&Owner) -> bool) -> bool {
+    let frame = TOP.get().cast::<Frame>();
+    // SAFETY: the word is null or a live frame of this thread, and so is `below`.
+    // Once the word has moved on, the frame is ours alone.
+    unsafe {
+        if frame.is_null() || !is_expected(&(*frame).owner) {
+            return false;
+        }
+        TOP.set((*frame).below.cast());
+        drop(Box::from_raw(frame));
+    }
+    true
+}
+
+/// The heap that this thread pushed last.
+pub(crate) fn newest_heap() -> Option<Token> {
+    let live = |frame: *mut Frame| (!frame.is_null()).then_some(frame);
+    // SAFETY: the frames are live, and these two fields never change.
+    unsafe {
+        let mut frames = iter::successors(live(TOP.get().cast()), |&frame| live((*frame).below));
+        frames.find_map(|frame| match &(*frame).owner {
+            Owner::Heap(held) => Some(held.token()),
+            _ => None,
+        })
+    }
+}
+
+unsafe extern "C" fn pop_all(top: *mut c_void) {
+    let mut frame = top.cast::<Frame>();
+    while !frame.is_null() {
+        // SAFETY: the C library has cleared the word, so the frames are ours alone.
+        frame = unsafe { Box::from_raw(frame) }.below;
+    }
+}

@@ -1,0 +1,127 @@
+//! The set-up that the first call does: the environment, and `_heapdef`.
+//!
+//! The loader and other libraries call `malloc` before any constructor of ours
+//! has run, and a handler may interrupt that call. So each caller that finds the
+//! set-up unfinished does it too, with the same result.
+
+use core::sync::atomic::AtomicU8;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::io;
+
+use tenure::__private::{abort_with, install_standard, set_errno};
+use tenure::{Checks, HeapError};
+
+use crate::attributes::Attributes;
+use crate::environment::{self, CHECKS, USAGE};
+use crate::failure::{self, Failure};
+use crate::{report, stack};
+
+const NOT_STARTED: u8 = 0;
+const OFF: u8 = 1;
+const STANDARD: u8 = 2;
+const FULL: u8 = 3;
+
+/// Whether the set-up is done and, if so, the checks that it chose.
+static STATE: AtomicU8 = AtomicU8::new(NOT_STARTED);
+
+// These share an object file with `STATE`, so a static link keeps them.
+#[used]
+#[unsafe(link_section = ".init_array.00200")]
+static AT_LOAD: extern "C" fn() = at_load;
+
+#[used]
+#[unsafe(link_section = ".fini_array.00100")]
+static AT_EXIT: extern "C" fn() = report::at_exit;
+
+extern "C" fn at_load() {
+    environment::note_loaded();
+    make_keys();
+}
+
+fn make_keys() {
+    stack::TOP.key();
+    failure::CAUSE.key();
+}
+
+/// Does the set-up, unless it is done. Any signal handler may call this.
+#[inline]
+pub fn ensure() {
+    // ORDERING: Acquire pairs with the Release in `start`, so the standard heap is installed.
+    if STATE.load(Acquire) == NOT_STARTED {
+        start();
+    }
+}
+
+/// The checks that `TENURE_CHECKS` chose.
+pub(crate) fn checks() -> Checks {
+    ensure();
+    match STATE.load(Relaxed) {
+        OFF => Checks::Off,
+        FULL => Checks::Full,
+        _ => Checks::Standard,
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn start() {
+    let errno = io::Error::last_os_error().raw_os_error();
+    make_keys();
+    let (chosen, usage) = (CHECKS.read(), USAGE.read());
+    let checks = chosen.unwrap_or(CHECKS.default);
+    if let Err(failure) = install(checks) {
+        abort_with(&[b"_heapdef: ", failure.cause.to_bytes()]);
+    }
+    let state = match checks {
+        Checks::Off => OFF,
+        Checks::Full => FULL,
+        _ => STANDARD,
+    };
+    // ORDERING: Release pairs with the Acquire in `ensure`.
+    if STATE.swap(state, Release) == NOT_STARTED {
+        chosen.err().inspect(|text| CHECKS.complain(text));
+        usage.err().inspect(|text| USAGE.complain(text));
+        if usage.unwrap_or(USAGE.default) {
+            report::request_at_exit();
+        }
+    }
+    set_errno(errno.unwrap_or_default());
+}
+
+fn install(checks: Checks) -> Result<(), Failure> {
+    // SAFETY: the program gives the area of `_heapdef` to the standard heap for good.
+    match install_standard(unsafe { standard_attributes().builder(checks) }?) {
+        // Our builder has no invalid attribute, so this says that another caller came first.
+        Ok(()) | Err(HeapError::Invalid(_)) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// The standard heap's attributes.
+pub(crate) fn standard_attributes() -> Attributes {
+    heapdef()
+        .copied()
+        .unwrap_or(Attributes::ZEROS)
+        .for_standard()
+}
+
+// Stable Rust cannot declare a weak symbol, so the assembler takes its address.
+core::arch::global_asm!(
+    ".weak _heapdef",
+    ".pushsection .data.rel.ro.tenure_heapdef,\"aw\",@progbits",
+    ".p2align 3",
+    ".globl __tenure_heapdef",
+    ".hidden __tenure_heapdef",
+    "__tenure_heapdef:",
+    ".quad _heapdef",
+    ".popsection",
+);
+
+/// The program's `_heapdef`, if it has one.
+fn heapdef() -> Option<&'static Attributes> {
+    unsafe extern "C" {
+        static __tenure_heapdef: Option<&'static Attributes>;
+    }
+    // SAFETY: the word is null or the address of a `_heap_attr`, and is relocated before any call.
+    unsafe { __tenure_heapdef }
+}

@@ -1,0 +1,340 @@
+//! A table of counted values that C names by tokens.
+//!
+//! # Invariants
+//!
+//! - A slot holds a value exactly while its count is above zero, or a [`Sole`] has it.
+//! - Each value gets a new generation, so an old token never matches.
+//! - Slots never move and are never freed, so any token can be checked.
+//! - Nothing waits, so a signal handler may make any call.
+
+use core::alloc::Layout;
+use core::cell::UnsafeCell;
+use core::mem::{self, MaybeUninit};
+use core::ops::{Deref, DerefMut};
+use core::ptr;
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
+use std::alloc;
+
+const FIRST_CHUNK: usize = 16;
+const CHUNKS: usize = 26;
+const KIND_BITS: u32 = 2;
+
+/// Tells the tables' tokens apart.
+#[derive(Clone, Copy)]
+pub(crate) enum Kind {
+    Heap,
+    Arena,
+    Handle,
+    Loan,
+}
+
+/// A generation, a slot's index and a [`Kind`], which C sees as a pointer.
+/// Generations start at one, so no small number is a token.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(transparent)]
+pub(crate) struct Token(*const ());
+
+impl Token {
+    pub(crate) const NULL: Self = Self::from_bits(0);
+
+    pub(crate) const fn from_bits(bits: u64) -> Self {
+        Self(ptr::without_provenance(bits as usize))
+    }
+
+    fn halves(self) -> (u32, u32) {
+        split(self.0.addr() as u64)
+    }
+
+    fn generation(self) -> u32 {
+        self.halves().0
+    }
+
+    fn index(self) -> u32 {
+        self.halves().1 >> KIND_BITS
+    }
+}
+
+fn join(high: u32, low: u32) -> u64 {
+    (u64::from(high) << 32) | u64::from(low)
+}
+
+fn split(word: u64) -> (u32, u32) {
+    ((word >> 32) as u32, word as u32)
+}
+
+/// Zeroed memory is a slot that was never used.
+struct Slot<T> {
+    /// The generation and the count.
+    state: AtomicU64,
+    /// The next vacant slot's index plus one, or zero.
+    next: AtomicU32,
+    value: UnsafeCell<MaybeUninit<T>>,
+}
+
+/// Why [`Table::sole`] refused.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Refusal {
+    Stale,
+    InUse,
+}
+
+pub(crate) struct Table<T> {
+    kind: Kind,
+    /// Each chunk has twice the slots of the one before.
+    chunks: [AtomicPtr<Slot<T>>; CHUNKS],
+    /// How many slots have ever been handed out.
+    used: AtomicU32,
+    /// A count of changes, against ABA, and the first vacant slot's index plus one.
+    vacant: AtomicU64,
+}
+
+// `AtomicPtr` is `Sync` whatever it points to, hence the bounds.
+impl<T: Send + Sync> Table<T> {
+    pub(crate) const fn new(kind: Kind) -> Self {
+        Self {
+            kind,
+            chunks: [const { AtomicPtr::new(ptr::null_mut()) }; CHUNKS],
+            used: AtomicU32::new(0),
+            vacant: AtomicU64::new(0),
+        }
+    }
+
+    /// Stores `value` with a count of one. Drops it if there is no memory.
+    pub(crate) fn insert(&self, value: T) -> Option<Token> {
+        let index = self.reuse().or_else(|| self.extend())?;
+        let slot = self.slot(index)?;
+        let generation = split(slot.state.load(Relaxed)).0 + 1;
+        // SAFETY: the slot is vacant, and ours alone until its count is set.
+        unsafe { slot.value.get().write(MaybeUninit::new(value)) };
+        // ORDERING: Release pairs with each Acquire of the state, which then sees the value.
+        slot.state.store(join(generation, 1), Release);
+        Some(self.token(generation, index))
+    }
+
+    /// Adds to the count until the result is dropped.
+    pub(crate) fn hold(&self, token: Token) -> Option<Held<'_, T>> {
+        let (slot, _) = self.recount(token, |count| count.checked_add(1)).ok()?;
+        let table = self;
+        Some(Held { table, slot, token })
+    }
+
+    /// Reads the value without counting.
+    ///
+    /// # Safety
+    ///
+    /// Nobody removes the value, or takes it with [`Self::sole`], while the result is used.
+    #[inline]
+    pub(crate) unsafe fn peek(&self, token: Token) -> Option<&T> {
+        let slot = self.find(token)?;
+        // ORDERING: Acquire pairs with the Release in `insert`.
+        let (generation, count) = split(slot.state.load(Acquire));
+        let is_live = generation == token.generation() && count > 0;
+        // SAFETY: a counted slot holds a value, and the caller keeps it there.
+        is_live.then(|| unsafe { (*slot.value.get()).assume_init_ref() })
+    }
+
+    /// Takes one from the count, and drops the value at zero. Returns whether the token was live.
+    ///
+    /// # Safety
+    ///
+    /// If the token is live, the caller owns one of its counts.
+    pub(crate) unsafe fn release(&self, token: Token) -> bool {
+        let Ok((slot, before)) = self.recount(token, |count| Some(count - 1)) else {
+            return false;
+        };
+        if before == 1 {
+            // SAFETY: we took the last count, so the value is ours alone.
+            let value = unsafe { slot.value.get().read().assume_init() };
+            self.vacate(slot, token);
+            drop(value);
+        }
+        true
+    }
+
+    /// Takes a value whose count is one. Its token looks stale meanwhile.
+    pub(crate) fn sole(&self, token: Token) -> Result<Sole<'_, T>, Refusal> {
+        let (slot, _) = self.recount(token, |count| (count == 1).then_some(0))?;
+        let table = self;
+        Ok(Sole { table, slot, token })
+    }
+
+    /// Changes a live token's count, and returns the old one.
+    fn recount(
+        &self,
+        token: Token,
+        change: impl Fn(u32) -> Option<u32>,
+    ) -> Result<(&Slot<T>, u32), Refusal> {
+        let slot = self.find(token).ok_or(Refusal::Stale)?;
+        let live_count = |state| {
+            let (generation, count) = split(state);
+            (generation == token.generation() && count > 0).then_some(count)
+        };
+        let update = |state| Some(join(token.generation(), change(live_count(state)?)?));
+        // ORDERING: pairs with itself and with `insert`: each holder sees the value,
+        // and whoever takes the last count sees that the others have finished.
+        match slot.state.fetch_update(AcqRel, Relaxed, update) {
+            Ok(state) => Ok((slot, split(state).1)),
+            Err(state) => Err(live_count(state).map_or(Refusal::Stale, |_| Refusal::InUse)),
+        }
+    }
+
+    fn token(&self, generation: u32, index: u32) -> Token {
+        Token::from_bits(join(generation, (index << KIND_BITS) | self.kind as u32))
+    }
+
+    #[inline]
+    fn find(&self, token: Token) -> Option<&Slot<T>> {
+        let is_ours = token == self.token(token.generation(), token.index());
+        self.slot(token.index()).filter(|_| is_ours)
+    }
+
+    #[inline]
+    fn slot(&self, index: u32) -> Option<&Slot<T>> {
+        let (chunk, offset) = locate(index);
+        // ORDERING: Acquire pairs with the exchange in `extend`, so the slots are seen zeroed.
+        let slots = self.chunks.get(chunk)?.load(Acquire);
+        // SAFETY: the chunk has more than `offset` slots, and is never freed.
+        (!slots.is_null()).then(|| unsafe { &*slots.add(offset) })
+    }
+
+    fn reuse(&self) -> Option<u32> {
+        let pop = |vacant| {
+            let (changes, first) = split(vacant);
+            let next = self.slot(first.checked_sub(1)?)?.next.load(Relaxed);
+            Some(join(changes.wrapping_add(1), next))
+        };
+        // ORDERING: Acquire pairs with the Release in `vacate`: the link is set, the old value gone.
+        let vacant = self.vacant.fetch_update(Acquire, Acquire, pop).ok()?;
+        Some(split(vacant).1 - 1)
+    }
+
+    fn vacate(&self, slot: &Slot<T>, token: Token) {
+        // A slot that has run out of generations is never used again.
+        if token.generation() == u32::MAX {
+            return;
+        }
+        let push = |vacant| {
+            let (changes, first) = split(vacant);
+            slot.next.store(first, Relaxed);
+            Some(join(changes.wrapping_add(1), token.index() + 1))
+        };
+        // ORDERING: Release pairs with the Acquire in `reuse`.
+        let _always_ok = self.vacant.fetch_update(Release, Relaxed, push);
+    }
+
+    fn extend(&self) -> Option<u32> {
+        let claim = |index| self.add_chunk(locate(index).0).map(|()| index + 1);
+        // ORDERING: pairs with itself, so a later claimer sees the earlier ones' chunks.
+        self.used.fetch_update(AcqRel, Acquire, claim).ok()
+    }
+
+    fn add_chunk(&self, number: usize) -> Option<()> {
+        let chunk = self.chunks.get(number)?;
+        if !chunk.load(Relaxed).is_null() {
+            return Some(());
+        }
+        let layout = Layout::array::<Slot<T>>(FIRST_CHUNK << number).ok()?;
+        // SAFETY: a slot is not zero-sized.
+        let slots = ptr::NonNull::new(unsafe { alloc::alloc_zeroed(layout) })?.as_ptr();
+        // ORDERING: Release pairs with the Acquire in `slot`.
+        let installed = chunk.compare_exchange(ptr::null_mut(), slots.cast(), Release, Relaxed);
+        if installed.is_err() {
+            // SAFETY: another caller's chunk won, so nobody has seen ours.
+            unsafe { alloc::dealloc(slots, layout) };
+        }
+        Some(())
+    }
+}
+
+/// A slot's chunk, and its place there.
+#[inline]
+fn locate(index: u32) -> (usize, usize) {
+    let position = index as usize + FIRST_CHUNK;
+    let chunk = (position.ilog2() - FIRST_CHUNK.ilog2()) as usize;
+    (chunk, position - (FIRST_CHUNK << chunk))
+}
+
+/// One count of a value.
+pub(crate) struct Held<'t, T: Send + Sync> {
+    table: &'t Table<T>,
+    slot: &'t Slot<T>,
+    token: Token,
+}
+
+impl<T: Send + Sync> Held<'_, T> {
+    pub(crate) fn token(&self) -> Token {
+        self.token
+    }
+}
+
+impl<T: Send + Sync> Deref for Held<'_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        // SAFETY: our count keeps the value in place.
+        unsafe { (*self.slot.value.get()).assume_init_ref() }
+    }
+}
+
+impl<T: Send + Sync> Drop for Held<'_, T> {
+    fn drop(&mut self) {
+        // SAFETY: the count is ours.
+        unsafe { self.table.release(self.token) };
+    }
+}
+
+/// The only access to a value. Dropping it makes the token live again.
+pub(crate) struct Sole<'t, T: Send + Sync> {
+    table: &'t Table<T>,
+    slot: &'t Slot<T>,
+    token: Token,
+}
+
+impl<T: Send + Sync> Sole<'_, T> {
+    /// Removes the value for good, unless `end` hands it back. Returns whether it is gone.
+    pub(crate) fn remove(self, end: impl FnOnce(T) -> Result<(), T>) -> bool {
+        let (table, slot, token) = (self.table, self.slot, self.token);
+        mem::forget(self);
+        // SAFETY: the value is ours alone, and the slot counts as empty from here.
+        match end(unsafe { slot.value.get().read().assume_init() }) {
+            Ok(()) => {
+                table.vacate(slot, token);
+                true
+            }
+            Err(value) => {
+                // SAFETY: the slot is still ours alone.
+                unsafe { slot.value.get().write(MaybeUninit::new(value)) };
+                drop(Self { table, slot, token });
+                false
+            }
+        }
+    }
+}
+
+impl<T: Send + Sync> Deref for Sole<'_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        // SAFETY: the value is in place, and ours alone.
+        unsafe { (*self.slot.value.get()).assume_init_ref() }
+    }
+}
+
+impl<T: Send + Sync> DerefMut for Sole<'_, T> {
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: the value is in place, and ours alone.
+        unsafe { (*self.slot.value.get()).assume_init_mut() }
+    }
+}
+
+impl<T: Send + Sync> Drop for Sole<'_, T> {
+    fn drop(&mut self) {
+        let state = join(self.token.generation(), 1);
+        // ORDERING: Release pairs with each Acquire of the state, which then sees our changes.
+        self.slot.state.store(state, Release);
+    }
+}
+
+#[cfg(test)]
+mod tests;

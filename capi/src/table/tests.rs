@@ -1,0 +1,111 @@
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::thread;
+
+use super::*;
+
+#[test]
+fn a_token_stays_stale_when_its_slot_is_reused() {
+    let table = Table::new(Kind::Heap);
+    let old = table.insert("old").unwrap();
+    assert!(table.sole(old).unwrap().remove(|_| Ok(())));
+    let new = table.insert("new").unwrap();
+
+    assert_eq!(old.index(), new.index());
+    assert!(table.hold(old).is_none());
+    assert_eq!(*table.hold(new).unwrap(), "new");
+}
+
+#[test]
+fn made_up_tokens_and_those_of_other_tables_are_stale() {
+    let (heaps, arenas) = (Table::new(Kind::Heap), Table::new(Kind::Arena));
+    heaps.insert(1).unwrap();
+    assert!(heaps.hold(arenas.insert(2).unwrap()).is_none());
+    for bits in [0, 1, 4, 1 << 31, (1 << 32) | 400, u64::MAX, u64::MAX - 3] {
+        assert!(heaps.hold(Token::from_bits(bits)).is_none(), "{bits:#x}");
+    }
+}
+
+#[test]
+fn the_last_count_drops_the_value() {
+    let (table, value) = (Table::new(Kind::Handle), Arc::new(()));
+    let token = table.insert(value.clone()).unwrap();
+    let held = table.hold(token).unwrap();
+    assert_eq!(table.sole(token).err(), Some(Refusal::InUse));
+
+    // SAFETY: `insert` gave us a count.
+    assert!(unsafe { table.release(token) });
+    assert_eq!(Arc::strong_count(&value), 2);
+    drop(held);
+    assert_eq!(Arc::strong_count(&value), 1);
+    assert_eq!(table.sole(token).err(), Some(Refusal::Stale));
+}
+
+#[test]
+fn a_slot_with_no_generation_left_is_not_reused() {
+    let table = Table::new(Kind::Loan);
+    table
+        .sole(table.insert(1).unwrap())
+        .unwrap()
+        .remove(|_| Ok(()));
+    let slot = table.slot(0).unwrap();
+    slot.state.store(join(u32::MAX - 1, 0), Relaxed);
+    table
+        .sole(table.insert(2).unwrap())
+        .unwrap()
+        .remove(|_| Ok(()));
+    assert_eq!(table.insert(3).unwrap().index(), 1);
+}
+
+#[test]
+fn a_paused_pop_notices_that_its_slot_came_back() {
+    let table = Table::<u8>::new(Kind::Loan);
+    let remove = |token| table.sole(token).unwrap().remove(|_| Ok(()));
+    assert_eq!(
+        [1, 2].map(|value| table.insert(value).unwrap()).map(remove),
+        [true; 2]
+    );
+    let seen = table.vacant.load(Relaxed);
+
+    let [first, _kept] = [3, 4].map(|value| table.insert(value).unwrap());
+    remove(first);
+    let now = table.vacant.load(Relaxed);
+    assert_eq!(split(now).1, split(seen).1);
+    assert_ne!(now, seen);
+}
+
+#[test]
+fn every_chunk_fits_in_a_token() {
+    let slots = (FIRST_CHUNK << CHUNKS) - FIRST_CHUNK;
+    assert!(slots <= 1 << (32 - KIND_BITS));
+    let last = (CHUNKS - 1, (FIRST_CHUNK << (CHUNKS - 1)) - 1);
+    assert_eq!(locate(slots as u32 - 1), last);
+}
+
+#[test]
+fn threads_never_share_a_slot() {
+    let table = Table::new(Kind::Handle);
+    let churn = |name: usize| {
+        let mut seen = Vec::new();
+        for round in 0..20_000 {
+            let values = [0, 1, 2].map(|place| (name, round, place));
+            let tokens = values.map(|value| table.insert(value).unwrap());
+            for (token, value) in tokens.into_iter().zip(values) {
+                assert_eq!(*table.hold(token).unwrap(), value);
+                // SAFETY: `insert` gave us a count.
+                assert!(unsafe { table.release(token) });
+                seen.push(token.halves());
+            }
+        }
+        seen
+    };
+    let tokens: HashSet<_> = thread::scope(|scope| {
+        let threads = [0, 1, 2, 3].map(|name| scope.spawn(move || churn(name)));
+        threads
+            .into_iter()
+            .flat_map(|t| t.join().unwrap())
+            .collect()
+    });
+    assert_eq!(tokens.len(), 4 * 20_000 * 3);
+    assert!(table.used.load(Relaxed) <= 12);
+}
