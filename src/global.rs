@@ -31,6 +31,7 @@ pub struct Tenure;
 
 // SAFETY: blocks have the layout's size and alignment, stay valid until they are
 // freed whatever becomes of their heap's handles, and no call unwinds.
+#[cfg(not(tenure_model))]
 unsafe impl GlobalAlloc for Tenure {
     #[inline(always)]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
@@ -58,6 +59,21 @@ unsafe impl GlobalAlloc for Tenure {
                 Layout::from_size_align_unchecked(size, old.align()),
             )
         }
+    }
+}
+
+// loom allocates between executions and while it switches threads, where no heap stack exists.
+// SAFETY: it is the system's allocator.
+#[cfg(tenure_model)]
+unsafe impl GlobalAlloc for Tenure {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the trait's conditions are the same.
+        unsafe { std::alloc::System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the trait's conditions are the same.
+        unsafe { std::alloc::System.dealloc(block, layout) }
     }
 }
 

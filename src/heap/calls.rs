@@ -1,7 +1,7 @@
 //! The calls that name no heap: they use the default one, or find a block's own.
 
 use core::alloc::Layout;
-use core::ptr::{self, NonNull};
+use core::ptr::NonNull;
 
 use super::alloc::{Order, Purpose};
 use super::error::AllocError;
@@ -107,6 +107,7 @@ pub fn malloc_zeroed(layout: Layout) -> *mut u8 {
 }
 
 /// Allocates from the default heap for Rust's global allocator. Null means failure.
+#[cfg(not(tenure_model))]
 #[inline(always)]
 pub(crate) fn global_alloc(layout: Layout, is_zeroed: bool) -> *mut u8 {
     from_default(
@@ -129,10 +130,11 @@ fn from_default(layout: Layout, order: Order) -> *mut u8 {
 /// # Safety
 ///
 /// `block` is a live block, which after a success is not used again.
+#[cfg(not(tenure_model))]
 #[inline]
 pub(crate) unsafe fn global_realloc(block: *mut u8, kept: usize, layout: Layout) -> *mut u8 {
     // SAFETY: the caller vouches for the block.
-    or_null(unsafe {
+    unsafe {
         resize::resize(
             NonNull::new_unchecked(block),
             kept,
@@ -140,12 +142,8 @@ pub(crate) unsafe fn global_realloc(block: *mut u8, kept: usize, layout: Layout)
             None,
             Purpose::Global,
         )
-    })
-}
-
-#[inline(always)]
-fn or_null(outcome: Result<NonNull<u8>, AllocError>) -> *mut u8 {
-    outcome.map_or(ptr::null_mut(), NonNull::as_ptr)
+    }
+    .map_or(core::ptr::null_mut(), NonNull::as_ptr)
 }
 
 /// Touches the calling thread's locals, and gives it its record.

@@ -48,7 +48,9 @@ pub use standard::{install, install_or_abort, library};
 pub use stats::HeapStats;
 
 pub(crate) use bump::Cursors;
-pub(crate) use calls::{global_alloc, global_realloc, prepare_thread};
+pub(crate) use calls::prepare_thread;
+#[cfg(not(tenure_model))]
+pub(crate) use calls::{global_alloc, global_realloc};
 pub(crate) use config::Name;
 pub(crate) use free::{free_block, free_object, owner_of};
 pub(crate) use life::catch_up;
