@@ -285,7 +285,11 @@ impl Lane {
                         self.tidy();
                         self.is_empty()
                     }
-                    Stage::Doomed => self.discard(),
+                    Stage::Doomed => {
+                        // A page may have been posted since, and must not be drained once closed.
+                        self.drain();
+                        self.discard()
+                    }
                 }
             };
             let held = ptr::without_provenance_mut(HELD);
