@@ -45,7 +45,16 @@ pub const ROWS: &[Row] = &[
     Row::new(Library, Speed, "handle-get", "`get` and release, against clone and drop").must(1.2).aim(1.0),
     Row::new(Library, Speed, "handle-batch", "make 10,000 handles, then drop them").tenfold(),
 
+    Row::new(Library, Speed, "cell-load", "`load` from a cell").must(1.0).aim(0.7).threaded(),
+    Row::new(Library, Speed, "cell-load-full", "`load_full` from a cell"),
+    Row::new(Library, Speed, "cell-store", "make a value and `store` it").must(1.0).aim(0.7).threaded(),
+    Row::new(Library, Speed, "cell-store-reader", "the same beside a busy reader"),
+    Row::new(Library, Speed, "epoch-pin", "pin and unpin"),
 
+    Row::new(Library, Speed, "arena-alloc", "`alloc` 10,000 values of 16 bytes and `reset`, per value").must(1.1).aim(1.0).threaded().tenfold(),
+    Row::new(Programs, Speed, "arena-frame", "a frame of `String`s, `Vec`s and maps under `eval`, and `reset`").must(1.0),
+    Row::new(Library, Speed, "arena-reset", "`alloc` 1,000 values and `reset`, per value").must(1.0),
+    Row::new(Library, Speed, "arena-reset-blocks", "`reset` alone, after 1 MiB of 16-byte values"),
 
     Row::new(Allocators, Tail, "tail-pair", "one call of `pair`"),
     Row::new(Allocators, Tail, "tail-batch", "one call of `batch`"),
@@ -71,4 +80,8 @@ pub const ROWS: &[Row] = &[
     Row::new(Library, Amount("bytes"), "memory-heaps-gone", "growth per heap, over 20,000 that come and go").must(NO_GROWTH),
     Row::new(Allocators, Amount("bytes"), "memory-threads-gone", "growth per thread, over 2,000 that come and go").must(NO_GROWTH),
 
+    Row::new(Library, Amount("MiB"), "garbage-peak", "most garbage while one thread replaces 1 MiB values").must(4.0),
+    Row::new(Library, Amount("MiB"), "garbage-left", "what is left after `barrier`, or a peer's `flush`").must(0.0),
+    Row::new(Library, Amount("MiB"), "garbage-reader", "most garbage beside a busy reader"),
+    Row::new(Library, Amount("MiB"), "garbage-boxed", "most garbage with no reader, when each value keeps its 1 MiB in a `Vec`"),
 ];

@@ -5,7 +5,7 @@ use std::env;
 use std::hint::black_box;
 use std::process::ExitCode;
 
-use tenure::{Checks, ForeignPtr, Heap, Tenure};
+use tenure::{Arena, AtomicForeignPtr, Checks, ForeignPtr, Heap, Tenure};
 
 const BLOCK: Layout = Layout::new::<[u64; 8]>();
 
@@ -26,6 +26,11 @@ const PATHS: &[Path] = &[
     ("handle-finalizer", handle_finalizer),
     ("handle-clone", handle_clone),
     ("handle-get", handle_get),
+    ("epoch-pin", epoch_pin),
+    ("cell-load", cell_load),
+    ("cell-store", cell_store),
+    ("arena-alloc", arena_alloc),
+    ("arena-eval", arena_eval),
 ];
 
 fn main() -> ExitCode {
@@ -117,4 +122,48 @@ fn handle_clone(count: usize) {
 fn handle_get(count: usize) {
     let handle = black_box(ForeignPtr::new(7));
     (0..count).for_each(|_| drop(black_box(handle.get().unwrap())));
+}
+
+#[inline(never)]
+fn epoch_pin(count: usize) {
+    (0..count).for_each(|_| drop(black_box(tenure::epoch::pin())));
+}
+
+#[inline(never)]
+fn cell_load(count: usize) {
+    let cell = black_box(AtomicForeignPtr::new(ForeignPtr::new(7)).unwrap());
+    (0..count).for_each(|_| _ = black_box(*cell.load()));
+}
+
+#[inline(never)]
+fn cell_store(count: usize) {
+    let cell = black_box(AtomicForeignPtr::new(ForeignPtr::new(0)).unwrap());
+    (0..count).for_each(|n| assert!(cell.store(ForeignPtr::new(n)).is_ok()));
+}
+
+#[inline(never)]
+fn arena_alloc(count: usize) {
+    let mut arena = Arena::new();
+    for _ in 0..count / BATCH {
+        (0..BATCH).for_each(|n| _ = black_box(arena.alloc([n, n])));
+        arena.reset();
+    }
+}
+
+#[inline(never)]
+fn arena_eval(count: usize) {
+    let mut arena = Arena::new();
+    for _ in 0..count / BATCH {
+        arena.eval(batch_of_one_size);
+        arena.reset();
+    }
+}
+
+#[inline(never)]
+fn batch_of_one_size() {
+    let blocks: [_; BATCH] = std::array::from_fn(|_| allocate(BLOCK));
+    for &block in &blocks {
+        // SAFETY: the block has this layout and is not used again.
+        unsafe { Tenure.dealloc(block, BLOCK) };
+    }
 }

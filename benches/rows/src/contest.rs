@@ -16,18 +16,21 @@ struct Contender<'a> {
 }
 
 impl Contender<'_> {
-    /// Finds the number of passes that fills `round`, and warms up on the way.
-    fn calibrate(&mut self, round: Duration) {
+    /// Runs one round, and sizes the next to take `round`.
+    ///
+    /// This goes on after the warm-up. A contender left with shorter rounds than
+    /// the others would be preempted in fewer of them, and so seem faster.
+    fn take_turn(&mut self, round: Duration) -> Sample {
+        let sample = (self.run)(self.plan);
+        let shortfall = round.div_duration_f64(sample.elapsed).clamp(0.5, 100.0);
+        self.plan.passes = (self.plan.passes as f64 * shortfall).ceil() as u64;
+        sample
+    }
+
+    fn warm_up(&mut self, round: Duration) {
         // The first round pays for fresh memory, so it says little.
-        (self.run)(self.plan);
-        loop {
-            let shortfall = round.div_duration_f64((self.run)(self.plan).elapsed);
-            let passes = self.plan.passes as f64 * shortfall.min(100.0);
-            self.plan.passes = passes.ceil() as u64;
-            if shortfall < 3.0 {
-                return;
-            }
-        }
+        self.take_turn(round);
+        while self.take_turn(round).elapsed < round / 3 {}
     }
 }
 
@@ -73,7 +76,7 @@ impl<'a> Contest<'a> {
         // Waking many threads takes time, so their rounds are longer.
         let round = ROUND * (1 + self.request.threads as u32 / 12);
         for contender in &mut self.contenders {
-            contender.calibrate(round);
+            contender.warm_up(round);
         }
 
         let mut order: Vec<usize> = (0..self.contenders.len()).collect();
@@ -83,7 +86,7 @@ impl<'a> Contest<'a> {
             random.shuffle(&mut order);
             for &index in &order {
                 let contender = &mut self.contenders[index];
-                let sample = (contender.run)(contender.plan);
+                let sample = contender.take_turn(round);
                 contender.values.push(sample.value);
             }
         }

@@ -3,6 +3,9 @@
 //! The peers run on mimalloc, as the global allocator. tenure's types use
 //! tenure's heaps whatever that is, so neither side pays for a switch.
 
+mod arenas;
+mod cells;
+mod garbage;
 mod handles;
 mod heaps;
 
@@ -26,6 +29,18 @@ fn main() {
         "handle-clone" => handles::clone,
         "handle-get" => handles::get,
         "handle-batch" => handles::batch,
+        "cell-load" => cells::load,
+        "cell-load-full" => cells::load_full,
+        "cell-store" => cells::store,
+        "cell-store-reader" => cells::store_beside_reader,
+        "epoch-pin" => cells::pin,
+        "garbage-peak" => garbage::peak,
+        "garbage-left" => garbage::left,
+        "garbage-reader" => garbage::peak_beside_reader,
+        "garbage-boxed" => garbage::peak_of_boxed,
+        "arena-alloc" => arenas::alloc,
+        "arena-reset" => arenas::reset_against_new,
+        "arena-reset-blocks" => arenas::reset_by_blocks,
         _ => request.refuse(),
     };
     row(request);

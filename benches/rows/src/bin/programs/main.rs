@@ -3,6 +3,9 @@
 mod switch;
 mod work;
 
+use std::hint::black_box;
+
+use tenure::Arena;
 use tenure_rows::{Contest, Plan, Request, Sample};
 
 use crate::switch::{Switch, on_tenure};
@@ -17,8 +20,26 @@ fn main() {
         "program-json" => work::json,
         "program-regex" => work::regex,
         "program-btree" => work::btree,
+        "arena-frame" => {
+            let contest = contest.with("tenure", |plan| on_tenure(plan, frames_in_arena));
+            return contest.with("mimalloc", frames).run();
+        }
         _ => request.refuse(),
     };
     let contest = contest.with("tenure", |plan| on_tenure(plan, program));
     contest.with("mimalloc", program).run();
+}
+
+fn frames(plan: Plan) -> Sample {
+    plan.run(|clock, _| clock.repeat(1, || _ = black_box(work::frame())))
+}
+
+fn frames_in_arena(plan: Plan) -> Sample {
+    plan.run(|clock, _| {
+        let mut arena = Arena::new();
+        clock.repeat(1, || {
+            black_box(arena.eval(work::frame));
+            arena.reset();
+        });
+    })
 }

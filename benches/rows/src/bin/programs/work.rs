@@ -1,6 +1,6 @@
 //! The programs. Each builds its input anew in every round, on that round's allocator.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::hint::black_box;
 use std::mem;
 use std::sync::Mutex;
@@ -72,4 +72,22 @@ pub fn btree(plan: Plan) -> Sample {
             black_box(taken.values().map(|numbers| numbers[0]).sum::<u32>());
         });
     })
+}
+
+/// One frame of a game: it names 500 entities, gives each a path, and groups them.
+#[inline(never)]
+pub fn frame() -> usize {
+    let mut paths = HashMap::new();
+    let mut cells = BTreeMap::<u32, Vec<String>>::new();
+    for id in 0..black_box(500_u32) {
+        let name = format!("entity-{id}");
+        let mut path = Vec::new();
+        for step in 0..id % 12 {
+            path.push([id, step]);
+        }
+        cells.entry(id * 7 % 64).or_default().push(name.clone());
+        paths.insert(name, path);
+    }
+    let names = cells.values().flatten();
+    names.map(|name| paths[name].len()).sum()
 }
