@@ -76,11 +76,6 @@ impl<T: ?Sized> OwnedRef<T> {
         (this.address, &this.hold)
     }
 
-    #[inline]
-    pub(crate) fn into_parts(this: Self) -> (NonNull<T>, Hold) {
-        (this.address, this.hold)
-    }
-
     /// The value's address, valid while `this` lives.
     #[inline]
     pub fn as_ptr(this: &Self) -> *mut T {

@@ -160,11 +160,6 @@ impl<T: ?Sized> ForeignPtr<T> {
         }
     }
 
-    #[inline]
-    pub(crate) fn parts(&self) -> (NonNull<T>, &Object) {
-        (self.address, &self.object)
-    }
-
     /// Borrows the value. It is not finalized until the result is dropped.
     ///
     /// # Errors

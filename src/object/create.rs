@@ -89,9 +89,14 @@ impl<P: Payload> Draft<P> {
     #[inline]
     unsafe fn at(header: NonNull<Header>, has_extras: bool) -> Self {
         let state = first_state(State::HANDLE, has_extras);
+        let vtable = if has_extras {
+            VTableOf::<P>::WITH_EXTRAS
+        } else {
+            VTableOf::<P>::BARE
+        };
         // SAFETY: the block is ours.
         let object = unsafe {
-            header.write(Header::new(state, VTableOf::<P>::VTABLE));
+            header.write(Header::new(state, vtable));
             Raw::new(header)
         };
         audit::note_created(object);

@@ -17,7 +17,6 @@ use super::error::Closed;
 use super::header::{Header, Raw};
 use super::state::State;
 use super::{audit, close, teardown};
-use crate::heap::{self, HeapCore};
 use crate::os::abort_with;
 use crate::sync::fence;
 
@@ -214,11 +213,6 @@ impl Object {
     /// The start of the object's block.
     pub(crate) fn block(&self) -> NonNull<u8> {
         self.raw().block()
-    }
-
-    pub(crate) fn heap(&self) -> &'static HeapCore {
-        // SAFETY: our handle keeps the block.
-        unsafe { heap::owner_of(self.block()) }
     }
 
     /// Gives up `counts`, which include this handle.

@@ -2,7 +2,7 @@
 
 use core::marker::PhantomData;
 use core::ptr::{self, NonNull};
-use core::sync::atomic::Ordering::{AcqRel, Relaxed};
+use core::sync::atomic::Ordering::AcqRel;
 
 use super::extras::Extras;
 use super::failure::Caught;
@@ -45,12 +45,19 @@ pub(super) struct VTable {
     pub(super) on_close: unsafe fn(Raw),
     pub(super) type_name: fn() -> &'static str,
     pub(super) is_bytes: bool,
+    /// Whether `Extras` precede the header.
+    has_extras: bool,
 }
 
 pub(super) struct VTableOf<P>(PhantomData<P>);
 
 impl<P: Payload> VTableOf<P> {
-    pub(super) const VTABLE: &'static VTable = &VTable {
+    pub(super) const WITH_EXTRAS: &'static VTable = &VTable {
+        has_extras: true,
+        ..*Self::BARE
+    };
+
+    pub(super) const BARE: &'static VTable = &VTable {
         finalize: if P::IS_INERT {
             None
         } else {
@@ -59,6 +66,7 @@ impl<P: Payload> VTableOf<P> {
         on_close: Self::on_close,
         type_name: P::type_name,
         is_bytes: P::IS_BYTES,
+        has_extras: false,
     };
 
     unsafe fn finalize(object: Raw, moved_out: bool) -> Option<Caught> {
@@ -158,8 +166,8 @@ impl Raw {
     }
 
     pub(super) fn extras(&self) -> Option<&Extras> {
-        let has_extras = self.state().load(Relaxed).has(State::EXTRAS);
-        // SAFETY: the flag is set from the start exactly when `Extras` precede the header.
+        let has_extras = self.header().vtable.has_extras;
+        // SAFETY: the table says that `Extras` precede the header.
         has_extras.then(|| unsafe { self.0.cast::<Extras>().sub(1).as_ref() })
     }
 

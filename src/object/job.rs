@@ -126,7 +126,8 @@ impl Mailbox {
 
     /// Hands the job back if the mailbox is shut.
     pub(super) fn push(&self, job: Job) -> Result<(), Job> {
-        let mut head = self.0.load(Relaxed);
+        // Guess that it is empty. A load here would hide this push's race with `take` from loom.
+        let mut head = ptr::null_mut();
         while head != SHUT {
             job.link().store(head, Relaxed);
             // ORDERING: Release pairs with the Acquire in `replace`, and shows the link

@@ -24,6 +24,8 @@ mod registry;
 mod roster;
 mod state;
 mod teardown;
+#[cfg(all(test, not(tenure_model)))]
+mod tests;
 mod tracker;
 mod wait;
 mod waker;

@@ -23,7 +23,7 @@ impl State {
     pub(super) const DOWNGRADED: Self = Self(1 << 3);
     /// Some handle may have another address or type, or the value is read-only.
     pub(super) const VIEWED: Self = Self(1 << 4);
-    /// `Extras` precede the header.
+    /// The object has `Extras`, so more than its value is left to finalize.
     pub(super) const EXTRAS: Self = Self(1 << 5);
     /// A finalizer or a child may have been added.
     pub(super) const ADDED_TO: Self = Self(1 << 6);

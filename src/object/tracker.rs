@@ -3,7 +3,7 @@
 use core::fmt;
 use core::panic::Location;
 use core::ptr::NonNull;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{self, Acquire, Relaxed, Release};
 
 use super::close::Finalization;
 use super::error::{FinalizeAllError, Refusal};
@@ -50,7 +50,20 @@ impl fmt::Display for LiveObject {
     }
 }
 
+/// loom does not see a heap's extension word. In a model this repeats its ordering where loom does.
+fn mirror_for_loom(_order: Ordering) {
+    #[cfg(tenure_model)]
+    {
+        crate::sync::global! {
+            static MIRROR: crate::sync::AtomicUsize = crate::sync::AtomicUsize::new(0);
+        }
+        MIRROR.fetch_add(0, _order);
+    }
+}
+
 fn existing(heap: &HeapCore) -> Option<&Roster> {
+    // ORDERING: Acquire pairs with the Release in `of`, and shows the new roster.
+    mirror_for_loom(Acquire);
     // SAFETY: only `of` fills the word, and the roster stays until the heap ends.
     unsafe { heap.extension().get().cast::<Roster>().as_ref() }
 }
@@ -70,6 +83,8 @@ pub(super) fn of(heap: &HeapCore) -> Result<&Roster, AllocError> {
             return Ok(roster);
         }
         let new = place_in_library(Roster::new())?.as_ptr().cast();
+        // ORDERING: Release pairs with the Acquire in `existing`.
+        mirror_for_loom(Release);
         if heap.extension().install(new, release).is_err() {
             // SAFETY: nobody else has seen it.
             unsafe { release(new) };
