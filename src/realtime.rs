@@ -10,6 +10,8 @@ use crate::foreign::Queue;
 ///
 /// After [`prepare_thread`](crate::prepare_thread), the library makes a system call here only when
 /// a heap must grow, which one built with `for_signals(true)` and `Growth::Fixed` never does.
+/// A parent's first child, a tracked heap's first object and `into_c` each take a small block from
+/// the library's own heap, which may grow.
 ///
 /// ```
 /// use tenure::{ForeignPtr, Queue, realtime};

@@ -42,7 +42,6 @@ pub(crate) use queue::{QueueCore, run_deferred};
 pub(crate) use registry::Turn;
 pub(crate) use teardown::postponing;
 pub use tracker::LiveObject;
-pub(crate) use tracker::{finalize_all, live_count};
 
 use core::alloc::Layout;
 use core::ptr::NonNull;

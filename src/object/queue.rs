@@ -146,9 +146,7 @@ impl QueueCore {
     /// Closes what a `LocalQueue` built, newest first.
     pub(crate) fn close_built(&self) {
         if may_block().is_ok() {
-            for object in self.built.open_members().into_iter().rev() {
-                object.close(None);
-            }
+            self.built.close_members(None);
         }
     }
 

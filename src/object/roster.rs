@@ -14,9 +14,10 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::extras::Tie;
 use super::handle::Object;
 use super::header::Raw;
+use super::teardown::Caller;
 use super::{const_unless_model, locked};
+use crate::sync::AtomicPtr;
 use crate::sync::lock::Mutex;
-use crate::sync::{AtomicPtr, plain};
 
 /// An object's place in one roster.
 pub(super) struct Seat {
@@ -48,7 +49,6 @@ unsafe impl Send for Newest {}
 pub(super) struct Roster {
     arrivals: AtomicPtr<Seat>,
     seated: Mutex<Newest>,
-    count: plain::AtomicUsize,
 }
 
 impl Roster {
@@ -57,20 +57,18 @@ impl Roster {
             Self {
                 arrivals: AtomicPtr::new(ptr::null_mut()),
                 seated: Mutex::new(Newest(ptr::null())),
-                count: plain::AtomicUsize::new(0),
             }
         }
     }
 
-    pub(super) fn count(&self) -> usize {
-        self.count.load(Relaxed)
+    pub(super) fn is_empty(&self) -> bool {
+        self.with_seated(|newest| newest.0.is_null())
     }
 
     /// # Safety
     ///
     /// The seat is new, and stays where it is until it has left.
     pub(super) unsafe fn join(&self, seat: &Seat) {
-        self.count.fetch_add(1, Relaxed);
         let new = ptr::from_ref(seat).cast_mut();
         let mut newest = self.arrivals.load(Relaxed);
         loop {
@@ -125,7 +123,6 @@ impl Roster {
                 }
             }
         });
-        self.count.fetch_sub(1, Relaxed);
     }
 
     /// What `pick` makes of each member, oldest first. It runs under the lock.
@@ -146,5 +143,12 @@ impl Roster {
     /// A handle of each member that nobody has begun to close, oldest first.
     pub(super) fn open_members(&self) -> Vec<Object> {
         self.collect(|seat| Object::upgrade(seat.object))
+    }
+
+    /// Closes the members, newest first.
+    pub(super) fn close_members(&self, mut caller: Caller<'_>) {
+        for object in self.open_members().into_iter().rev() {
+            object.close(caller.as_deref_mut());
+        }
     }
 }

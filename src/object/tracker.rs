@@ -92,31 +92,12 @@ pub(super) fn of(heap: &HeapCore) -> Result<&Roster, AllocError> {
     }
 }
 
-/// How many objects of a heap are not finalized. Signal-safe. A handle of the heap is alive.
-pub(crate) fn live_count(heap: &HeapCore) -> usize {
-    existing(heap).map_or(0, Roster::count)
-}
-
 fn readable(heap: &HeapCore) -> Result<Option<&Roster>, Refusal> {
     if !heap.is_tracked() {
         return Err(Refusal::Untracked);
     }
     may_block()?;
     Ok(existing(heap))
-}
-
-/// [`Heap::finalize_all`]. A handle of the heap is alive.
-pub(crate) fn finalize_all(heap: &HeapCore) -> Result<Finalization, FinalizeAllError> {
-    let mut errors = FinalizeError::new(None);
-    let objects = readable(heap)?.map_or_else(Vec::new, Roster::open_members);
-    for object in objects.into_iter().rev() {
-        object.close(Some(&mut errors));
-    }
-    errors.into_result()?;
-    Ok(match live_count(heap) {
-        0 => Finalization::Done,
-        _ => Finalization::Deferred,
-    })
 }
 
 impl Heap {
@@ -147,6 +128,16 @@ impl Heap {
     /// The errors of all the finalizers that ran, or a refusal as for
     /// [`live_objects`](Self::live_objects).
     pub fn finalize_all(&self) -> Result<Finalization, FinalizeAllError> {
-        finalize_all(self.core())
+        let Some(roster) = readable(self.core())? else {
+            return Ok(Finalization::Done);
+        };
+        let mut errors = FinalizeError::new(None);
+        roster.close_members(Some(&mut errors));
+        errors.into_result()?;
+        Ok(if roster.is_empty() {
+            Finalization::Done
+        } else {
+            Finalization::Deferred
+        })
     }
 }

@@ -51,7 +51,9 @@ fn into_inner_drops_the_value_once_wherever_it_was() {
 
 #[test]
 fn try_unique_fails_only_while_something_else_can_reach_the_value() {
-    let reachers: [fn(&ForeignPtr<u8>) -> Box<dyn Send>; 5] = [
+    type Reacher = fn(&ForeignPtr<u8>) -> Box<dyn Send>;
+
+    let reachers: [Reacher; 5] = [
         |object| Box::new(object.clone()),
         |object| Box::new(object.downgrade()),
         |object| Box::new(object.downgrade().clone()),
