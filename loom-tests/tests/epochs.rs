@@ -12,6 +12,7 @@ use std::sync::{Arc, atomic};
 use std::time::Duration;
 
 use loom::sync::atomic::AtomicPtr;
+use loom::sync::mpsc;
 use loom::thread::{self, JoinHandle};
 use loom_tests::{Canary, Outcomes};
 use tenure::{AtomicForeignPtr, ForeignPtr, Heap, Ptr, Reclaim, epoch, signal};
@@ -56,13 +57,9 @@ impl Shared {
         self.finalized.load(Relaxed)
     }
 
-    /// The thread hands its clone back, so that the cell is dropped after the join.
-    fn spawn(&self, code: Code, body: fn(&Self)) -> JoinHandle<Self> {
+    fn spawn(&self, code: Code, body: fn(&Self)) -> Worker {
         let shared = self.clone();
-        thread::spawn(move || {
-            code.run(|| body(&shared));
-            shared
-        })
+        Worker::spawn(move || code.run(|| body(&shared)))
     }
 
     /// Reads twice, with a chance for the others to run between.
@@ -82,10 +79,33 @@ fn value(number: usize, finalized: &Arc<atomic::AtomicUsize>) -> ForeignPtr<Cana
     })
 }
 
-fn join<T>(threads: impl IntoIterator<Item = JoinHandle<T>>) {
-    threads
-        .into_iter()
-        .for_each(|one| drop(one.join().unwrap()));
+/// A thread that exits only once the search is over. Leaving the collector is crossbeam's own
+/// protocol, and would multiply the executions by thousands.
+struct Worker {
+    has_worked: mpsc::Receiver<()>,
+    thread: JoinHandle<()>,
+}
+
+impl Worker {
+    fn spawn(work: impl Fn() + 'static) -> Self {
+        let (worked, has_worked) = mpsc::channel();
+        let thread = thread::spawn(move || {
+            work();
+            worked.send(()).unwrap();
+            thread::park();
+        });
+        Self { has_worked, thread }
+    }
+}
+
+fn join(workers: impl IntoIterator<Item = Worker>) {
+    let workers = Vec::from_iter(workers);
+    (workers.iter()).for_each(|worker| worker.has_worked.recv().unwrap());
+    loom::skip_branch();
+    for Worker { thread, .. } in workers {
+        thread.thread().unpark();
+        thread.join().unwrap();
+    }
 }
 
 /// Stores `stores` times beside `readers`, and checks that they sometimes let it reclaim.
@@ -221,10 +241,10 @@ fn raw_block_against_a_reader(reclaim: Reclaim, dispose: fn(Ptr<usize>)) {
         let head = Arc::new(AtomicPtr::new(block.as_raw()));
 
         let link = Arc::clone(&head);
-        let writer = thread::spawn(move || {
+        let writer = Worker::spawn(move || {
             signal::scope(|| dispose(Ptr::new(link.swap(ptr::null_mut(), AcqRel))));
         });
-        let reader = thread::spawn(move || {
+        let reader = Worker::spawn(move || {
             signal::scope(|| {
                 let _guard = epoch::pin();
                 let block = Ptr::new(head.load(Acquire));
