@@ -5,6 +5,7 @@ mod optional;
 mod record;
 mod required;
 mod slot;
+mod spares;
 
 pub use error::{ExchangeError, StoreError};
 pub use optional::AtomicOptionForeignPtr;

@@ -3,14 +3,13 @@
 //! It gives a cell one thin pointer to swap, whatever the size of `T`. It is allocated when
 //! the value is stored, so that taking the value out cannot fail.
 
-use core::alloc::Layout;
-use core::mem::{self, ManuallyDrop};
+use core::mem::ManuallyDrop;
 use core::ptr::NonNull;
 
-use super::StoreError;
+use super::{StoreError, spares};
 use crate::epoch::{self, Departure, Entry};
 use crate::foreign::{ForeignPtr, OwnedRef};
-use crate::heap;
+use crate::heap::{self, AllocError};
 use crate::os::scope::Scope;
 
 #[repr(C)]
@@ -43,12 +42,16 @@ impl<T: ?Sized> Record<T> {
 
     /// # Safety
     ///
-    /// `entry` starts a `Record<T>` that nobody uses again.
-    unsafe fn release(entry: NonNull<Entry>) {
-        // SAFETY: the caller's promise. The borrow is moved out before its block is freed.
+    /// `entry` starts a `Record<T>` that nobody uses again. If `IS_SPARE`, its block came
+    /// from `spares`, and this is normal code.
+    unsafe fn release<const IS_SPARE: bool>(entry: NonNull<Entry>) {
+        // SAFETY: the caller's promise. The borrow is moved out before its block goes.
         let value = unsafe {
             let value = (&raw const (*entry.cast::<Self>().as_ptr()).value).read();
-            heap::free_block(entry.cast());
+            match IS_SPARE {
+                true => spares::give(entry.cast()),
+                false => heap::free_block(entry.cast()),
+            }
             value
         };
         drop(value);
@@ -62,22 +65,25 @@ impl<T: ?Sized + Send + 'static> Unpublished<T> {
     #[inline]
     pub(super) fn new(handle: ForeignPtr<T>) -> Result<Self, StoreError> {
         let value = handle.into_owned_ref().map_err(|_| StoreError::Closed)?;
-        let layout = Layout::new::<Record<T>>();
-        // SAFETY: the library heap never ends, and `value` keeps its object's block live.
-        let block = unsafe {
-            match Scope::current() {
-                Scope::Normal => heap::library().core().alloc(layout),
-                // The caller has chosen a heap that suits its scope, for the object.
-                _ => heap::alloc_beside(OwnedRef::parts(&value).1.object().block(), layout),
-            }
+        const { assert!(size_of::<Record<T>>() <= spares::LAYOUT.size()) };
+        let (block, release): (_, unsafe fn(_)) = match Scope::current() {
+            Scope::Normal => (spares::take(), Record::<T>::release::<true>),
+            _ => (alloc_beside(&value), Record::<T>::release::<false>),
         };
         let record = block.map_err(StoreError::Alloc)?.cast();
-        let bytes = mem::size_of_val::<T>(&value) + layout.size();
-        let entry = Entry::new(bytes, Record::<T>::release);
+        let bytes = size_of_val::<T>(&value) + spares::LAYOUT.size();
+        let entry = Entry::new(bytes, release);
         // SAFETY: the block is ours, and has a record's layout.
         unsafe { record.write(Record { entry, value }) };
         Ok(Self(record))
     }
+}
+
+/// A record's block in a scope, where the caller has chosen a heap that suits it for the object.
+#[cold]
+fn alloc_beside<T: ?Sized>(value: &OwnedRef<T>) -> Result<NonNull<u8>, AllocError> {
+    // SAFETY: `value` keeps its object's block live.
+    unsafe { heap::alloc_beside(OwnedRef::parts(value).1.object().block(), spares::LAYOUT) }
 }
 
 impl<T: ?Sized> Unpublished<T> {
@@ -93,7 +99,7 @@ impl<T: ?Sized> Unpublished<T> {
 
 impl<T: ?Sized> Drop for Unpublished<T> {
     fn drop(&mut self) {
-        // SAFETY: nobody else has seen the record.
-        unsafe { Record::<T>::release(self.0.cast()) };
+        // SAFETY: nobody else has seen the record, and any block may go back to its heap.
+        unsafe { Record::<T>::release::<false>(self.0.cast()) };
     }
 }

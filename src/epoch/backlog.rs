@@ -6,7 +6,7 @@
 //! - No list belongs to a thread, so one that sleeps or exits strands nothing.
 //! - An entry is counted from before it is pushed until after it is released.
 
-use core::cell::Cell;
+use core::cell::{Cell, OnceCell};
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -46,9 +46,12 @@ impl Retiree {
     /// `entry` is live and is the caller's to give away. No reader that pins from now on can
     /// reach it, and any thread may release it.
     #[inline]
-    pub(super) unsafe fn new(entry: NonNull<Entry>, shard: &Shard) -> Self {
+    pub(super) unsafe fn new(entry: NonNull<Entry>, seat: Seat) -> Self {
         let retiree = Self(entry);
-        shard.retired.add(1, retiree.bytes());
+        match seat.is_own {
+            true => seat.shard.by_tenant.add_alone(1, retiree.bytes()),
+            false => seat.shard.by_others.add(1, retiree.bytes()),
+        }
         retiree
     }
 
@@ -135,6 +138,14 @@ impl Tally {
         self.bytes.fetch_add(bytes, Release);
     }
 
+    /// As `add`, for a tally that only the caller writes.
+    #[inline]
+    fn add_alone(&self, count: usize, bytes: usize) {
+        for (total, more) in [(&self.count, count), (&self.bytes, bytes)] {
+            total.store(total.load(Relaxed).wrapping_add(more), Relaxed);
+        }
+    }
+
     fn read(&self) -> (usize, usize) {
         // ORDERING: Acquire pairs with the Release in `add`.
         (self.count.load(Acquire), self.bytes.load(Acquire))
@@ -142,26 +153,79 @@ impl Tally {
 }
 
 #[repr(align(128))]
-pub(super) struct Shard {
+struct Shard {
     newest: AtomicPtr<Entry>,
-    retired: Tally,
+    /// Whether a thread has `by_tenant` to itself, and so counts without a locked instruction.
+    is_let: plain::AtomicBool,
+    by_tenant: Tally,
+    by_others: Tally,
 }
 
-impl Shard {
+/// A thread's claim on a shard, from its first write until it exits.
+struct Tenancy(OnceCell<Seat>);
+
+impl Drop for Tenancy {
+    fn drop(&mut self) {
+        if let Some(seat) = self.0.get().filter(|seat| seat.is_own) {
+            // ORDERING: Release pairs with the Acquire in `Seat::claim`, and passes the tally on.
+            // These are real atomics, and a model never claims.
+            seat.shard.is_let.store(false, Release);
+        }
+    }
+}
+
+std::thread_local! {
+    static TENANCY: Tenancy = const { Tenancy(OnceCell::new()) };
+}
+
+/// Where a writer counts and pushes.
+#[derive(Clone, Copy)]
+pub(super) struct Seat {
+    shard: &'static Shard,
+    is_own: bool,
+}
+
+impl Seat {
+    /// For any code, handlers included.
     #[inline]
-    pub(super) fn of_this_thread() -> &'static Self {
-        &BACKLOG.shards[ThreadId::current().get() % SHARDS]
+    pub(super) fn shared() -> Self {
+        Self {
+            shard: &BACKLOG.shards[ThreadId::current().get() % SHARDS],
+            is_own: false,
+        }
+    }
+
+    /// For normal code: a shard of the thread's own, if one was free.
+    #[inline]
+    pub(super) fn own() -> Self {
+        if cfg!(tenure_model) {
+            return Self::shared();
+        }
+        (TENANCY.try_with(|tenancy| *tenancy.0.get_or_init(Self::claim)))
+            .unwrap_or_else(|_| Self::shared())
+    }
+
+    #[cold]
+    fn claim() -> Self {
+        // ORDERING: Acquire pairs with the Release in `Tenancy::drop`.
+        let wins =
+            |shard: &&Shard| !shard.is_let.load(Relaxed) && !shard.is_let.swap(true, Acquire);
+        (BACKLOG.shards.iter().find(wins)).map_or_else(Self::shared, |shard| Self {
+            shard,
+            is_own: true,
+        })
     }
 
     #[inline]
-    pub(super) fn push(&self, retiree: Retiree) {
-        let mut newest = self.newest.load(Relaxed);
+    pub(super) fn push(self, retiree: Retiree) {
+        let list = &self.shard.newest;
+        let mut newest = list.load(Relaxed);
         loop {
             retiree.entry().next.set(newest);
             let entry = retiree.0.as_ptr();
             // ORDERING: Release pairs with the Acquire in `take`, so that the link is seen,
             // and the entry's unlinking precedes the grace period.
-            match (self.newest).compare_exchange_weak(newest, entry, Release, Relaxed) {
+            match list.compare_exchange_weak(newest, entry, Release, Relaxed) {
                 Ok(_) => return,
                 Err(newer) => newest = newer,
             }
@@ -178,7 +242,9 @@ macro_rules! empty_shard {
     () => {
         Shard {
             newest: AtomicPtr::new(ptr::null_mut()),
-            retired: Tally::new(),
+            is_let: plain::AtomicBool::new(false),
+            by_tenant: Tally::new(),
+            by_others: Tally::new(),
         }
     };
 }
@@ -198,7 +264,7 @@ pub(super) fn take() -> List {
     let mut taken = List::new();
     for shard in &BACKLOG.shards {
         if !shard.newest.load(Relaxed).is_null() {
-            // ORDERING: Acquire pairs with the Release in `Shard::push`.
+            // ORDERING: Acquire pairs with the Release in `Seat::push`.
             taken.push_reversed(List(shard.newest.swap(ptr::null_mut(), Acquire)));
         }
     }
@@ -208,7 +274,8 @@ pub(super) fn take() -> List {
 /// How many entries have been retired and not released, and their bytes.
 pub(super) fn pending() -> (usize, usize) {
     let (count, bytes) = BACKLOG.released.read();
-    let retired = BACKLOG.shards.iter().map(|shard| shard.retired.read());
+    let retired =
+        (BACKLOG.shards.iter()).flat_map(|shard| [shard.by_tenant.read(), shard.by_others.read()]);
     retired.fold((count.wrapping_neg(), bytes.wrapping_neg()), |sum, more| {
         (sum.0.wrapping_add(more.0), sum.1.wrapping_add(more.1))
     })

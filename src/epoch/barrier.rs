@@ -6,7 +6,7 @@ use std::error::Error;
 use std::time::Instant;
 
 use super::reclaimer::{self, Progress, Sweep};
-use super::{Pending, guard, pending};
+use super::{Pending, guard, pace, pending};
 use crate::os::coarse_millis;
 use crate::os::scope::Scope;
 
@@ -132,6 +132,7 @@ pub fn barrier(timeout: Duration) -> Result<(), Stalled> {
         Some(cause) => return Err(stalled(cause, Duration::ZERO)),
         None => {}
     }
+    pace::cool_down();
     let mut patience = Patience::new(timeout);
     (patience.finish_sweep())
         // Finalizing an object on an epoch heap retires its memory, for a second sweep.

@@ -24,9 +24,10 @@ mod reclaimer;
 use core::ptr::NonNull;
 
 pub(crate) use backlog::Entry;
-use backlog::{Retiree, Shard};
+use backlog::{Retiree, Seat};
 pub use barrier::{StallCause, Stalled, barrier, collect};
 pub use guard::{Guard, pin};
+pub(crate) use pace::STRIDE;
 
 use crate::heap::{self, AllocError, retired};
 use crate::os::scope::Scope;
@@ -122,14 +123,19 @@ pub(crate) enum Departure {
 /// it, and any thread may release it.
 #[inline]
 pub(crate) unsafe fn retire_entry(entry: NonNull<Entry>, departure: Departure) {
-    let shard = Shard::of_this_thread();
+    let is_normal = Scope::current().is_normal();
+    let seat = if is_normal {
+        Seat::own()
+    } else {
+        Seat::shared()
+    };
     // SAFETY: the caller's promise.
-    let retiree = unsafe { Retiree::new(entry, shard) };
-    if !Scope::current().is_normal() {
-        shard.push(retiree);
+    let retiree = unsafe { Retiree::new(entry, seat) };
+    if !is_normal {
+        seat.push(retiree);
     } else if let Err(retiree) = reclaimer::adopt(retiree, departure == Departure::CellDropped) {
         let bytes = retiree.bytes();
-        shard.push(retiree);
+        seat.push(retiree);
         pace::after_entry(bytes);
     }
 }

@@ -13,12 +13,12 @@ use crate::os::coarse_millis;
 use crate::sync::local;
 
 /// The longest stride.
-const MAX_ENTRIES: u32 = 128;
+pub(crate) const STRIDE: usize = 256;
 /// A stride ends early once it holds this much.
 const MAX_BYTES: usize = 256 << 10;
 /// A loop is hot if it spends less than this on each retirement.
 const HOT: Duration = Duration::from_micros(4);
-/// How many hot strides of one entry come before the stride grows.
+/// How many hot strides of one entry come before the stride starts to double.
 const WARM_UP: u32 = 16;
 
 struct Pace {
@@ -48,7 +48,7 @@ impl Pace {
     fn count(&self, bytes: usize) -> bool {
         self.entries.set(self.entries.get().saturating_add(1));
         self.bytes.set(self.bytes.get().saturating_add(bytes));
-        self.entries.get() >= self.streak.get().saturating_sub(WARM_UP)
+        self.entries.get() >= 1 << self.streak.get().saturating_sub(WARM_UP)
             || self.bytes.get() >= MAX_BYTES
             || coarse_millis() != self.tick.get()
     }
@@ -56,7 +56,7 @@ impl Pace {
     fn end_stride(&self) {
         let allowance = HOT * self.entries.take();
         let is_hot = (self.resumed_at.get()).is_some_and(|start| start.elapsed() < allowance);
-        let longer = (self.streak.get() + 1).min(WARM_UP + MAX_ENTRIES);
+        let longer = (self.streak.get() + 1).min(WARM_UP + STRIDE.ilog2());
         self.streak.set(if is_hot { longer } else { 0 });
         self.bytes.set(0);
     }
@@ -78,9 +78,16 @@ pub(super) fn after_entry(bytes: usize) {
 
 /// The same for a bare block. No finalizer waits on it, so a few may gather first.
 pub(super) fn after_block(bytes: usize, blocks: Pending) {
-    let have_gathered = blocks.count >= MAX_ENTRIES as usize || blocks.bytes >= MAX_BYTES;
+    let have_gathered = blocks.count >= STRIDE || blocks.bytes >= MAX_BYTES;
     if have_gathered && !reclaimer::is_releasing() {
         after_entry(bytes);
+    }
+}
+
+/// Forgets that the thread was in a hot loop, since what it stores next may be large.
+pub(super) fn cool_down() {
+    if !cfg!(tenure_model) {
+        PACE.with(|pace| pace.streak.set(0));
     }
 }
 

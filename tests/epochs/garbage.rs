@@ -42,7 +42,7 @@ fn a_loop_that_stores_while_pinned_levels_off() {
             let old = cell.load();
             cell.store(ForeignPtr::new(*old + 1)).unwrap();
         });
-        assert!(peak.count <= 128, "{peak:?}");
+        assert!(peak.count <= 256, "{peak:?}");
     });
 }
 
@@ -50,7 +50,7 @@ fn a_loop_that_stores_while_pinned_levels_off() {
 fn a_loop_that_drops_cells_levels_off() {
     alone(|| {
         let peak = peak_over(20_000, || drop(AtomicForeignPtr::new(ForeignPtr::new(0))));
-        assert!(peak.count <= 128, "{peak:?}");
+        assert!(peak.count <= 256, "{peak:?}");
     });
 }
 
@@ -64,7 +64,7 @@ fn a_loop_of_retires_levels_off_whether_pinned_or_not() {
                 // SAFETY: the block is live, and nobody else knows of it.
                 unsafe { epoch::retire(block) }.unwrap();
             });
-            assert!(peak.count <= 256 && peak.bytes <= 4 * MIB, "{peak:?}");
+            assert!(peak.count <= 512 && peak.bytes <= 4 * MIB, "{peak:?}");
         }
     });
 }
@@ -114,7 +114,7 @@ fn what_gathered_behind_a_reader_goes_once_it_leaves() {
         assert_eq!((epoch::pending().count, finalized.count()), (5000, 0));
 
         drop(reader);
-        (0..128).for_each(|value| cell.store(ForeignPtr::new(value)).unwrap());
+        (0..256).for_each(|value| cell.store(ForeignPtr::new(value)).unwrap());
         assert!(finalized.count() >= 5000, "{:?}", epoch::pending());
     });
 }
