@@ -48,6 +48,21 @@ fn main() -> ExitCode {
     ExitCode::SUCCESS
 }
 
+/// Replaces the C library's clocks with one that stands still.
+///
+/// tenure paces reclaiming and purging by time, and callgrind slows a program so
+/// much that a hot loop would sometimes count as an idle one.
+///
+/// # Safety
+///
+/// `time` points to a `timespec`, which on x86-64 is two words.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn clock_gettime(_clock: i32, time: *mut [i64; 2]) -> i32 {
+    // SAFETY: the caller vouches for the pointer.
+    unsafe { time.write([1, 0]) };
+    0
+}
+
 fn unchecked() -> Heap {
     Heap::builder().checks(Checks::Off).build().unwrap()
 }
