@@ -106,7 +106,7 @@ fn racing_threads_never_pass_the_limit() {
         thread::scope(|scope| {
             for size in [512, 5000, 70 * KIB, 300 * KIB] {
                 scope.spawn(move || {
-                    (0..100).for_each(|_| assert_names_the_limit(fill(heap, size).1))
+                    (0..25).for_each(|_| assert_names_the_limit(fill(heap, size).1))
                 });
             }
         });

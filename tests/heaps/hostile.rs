@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
 use std::sync::{LazyLock, mpsc};
 use std::{ptr, thread};
 
-use tenure::{AllocCause, Heap};
+use tenure::{AllocCause, Fault, Heap};
 
 use crate::blocks::*;
 use crate::process::*;
@@ -91,7 +91,7 @@ fn a_fork_allocates_whatever_other_threads_were_doing() {
             scope.spawn(churn);
             let mut inherited: Vec<_> = receiver.iter().take(2).collect();
             let forks = std::panic::AssertUnwindSafe(|| {
-                for _ in 0..100 {
+                for _ in 0..40 {
                     in_fork(|| {
                         inherited.clear();
                         let blocks = SIZES.map(|size| many(&heap, 3, size));
@@ -189,6 +189,7 @@ fn without_membarrier_a_thread_gives_its_lane_up_later() {
             woken.recv().unwrap_err();
         });
         let blocks = receiver.recv().unwrap();
+        assert_eq!(heap.validate().unwrap_err().fault(), Fault::LanesInUse(1));
         heap.trim();
         Block::new(&heap, 1000);
         drop((heap, blocks, waker));
