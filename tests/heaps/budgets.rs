@@ -102,15 +102,19 @@ fn memory_cached_by_a_sleeping_thread_serves_a_full_heap() {
 #[test]
 fn racing_threads_never_pass_the_limit() {
     within(|| {
-        let heap = &limited(2 * MIB);
-        thread::scope(|scope| {
-            for size in [512, 5000, 70 * KIB, 300 * KIB] {
-                scope.spawn(move || {
-                    (0..25).for_each(|_| assert_names_the_limit(fill(heap, size).1))
-                });
+        // There is room for only one of the blocks at a time.
+        let heap = &limited(MIB);
+        let race = || {
+            for _ in 0..10_000 {
+                match heap.alloc(bytes(MIB / 2 + 1)) {
+                    // SAFETY: the block is live, and is not used again.
+                    Ok(block) => unsafe { tenure::free(block) },
+                    Err(error) => assert_names_the_limit(error),
+                }
             }
-        });
-        assert!(heap.stats().peak_held_bytes <= 2 * MIB);
+        };
+        thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(race))));
+        assert!(heap.stats().peak_held_bytes <= MIB);
         assert_empty_and_valid(heap);
         heap.trim();
         assert_eq!(heap.stats().held_bytes, 0);
