@@ -18,6 +18,9 @@ use crate::space::map;
 /// When the pages posted to a lane pass this many bytes, its thread is taken to be asleep.
 const BACKLOG_BYTES: usize = 16 << 20;
 
+/// A posted large page is wholly free, where a small one may have one free block. So it counts for more.
+const LARGE_WEIGHT: usize = 4;
+
 /// # Safety
 ///
 /// `start` is a live block that is not an object, and is not used again.
@@ -349,7 +352,10 @@ unsafe fn put_back(
 /// Hands a page whose remote list we began to its lane.
 #[inline(never)]
 fn post(lane: &'static Lane, page: &'static Page) {
-    let bytes = page.bytes();
+    let bytes = match page.kind() {
+        Kind::Large => page.bytes() * LARGE_WEIGHT,
+        _ => page.bytes(),
+    };
     let backlog = lane.add_backlog(bytes);
     if lane.post(page) {
         // SAFETY: posting to an idle lane left us holding it.

@@ -83,7 +83,7 @@ pub(super) struct Shelf {
 struct Mail {
     /// The top of a stack of posted pages, with the flags in its low bits.
     inbox: AtomicPtr<Page>,
-    /// The bytes of the pages posted since the last drain.
+    /// The weighted bytes of the pages posted since the last drain.
     backlog: AtomicUsize,
 }
 

@@ -211,3 +211,16 @@ fn the_standard_heap_is_never_destroyed() {
     // SAFETY: the call is refused.
     assert!(unsafe { Heap::standard().clone().destroy() }.is_err());
 }
+
+#[test]
+fn a_sleeping_thread_holds_little_of_the_large_blocks_that_others_free() {
+    within(|| {
+        for (count, size) in [(1, 4 * MIB), (3, 5 * MIB), (15, MIB)] {
+            let heap = Heap::new().unwrap();
+            let worker = heap.clone();
+            let (blocks, _sleeper) = then_sleep(move || many(&worker, count, size));
+            drop(blocks);
+            assert!(heap.stats().held_bytes < 4 * MIB, "{:?}", heap.stats());
+        }
+    });
+}
