@@ -1,6 +1,8 @@
 //! What `standard_heap!` and the C libraries need. It is not public API, and may change.
 
 pub use crate::ffi::plain::set_errno;
+#[cfg(all(tenure_model, tenure_loom_heap))]
+pub use crate::heap::rig;
 pub use crate::heap::{
     install as install_standard, install_or_abort as install_standard_or_abort, library, malloc,
     malloc_zeroed,

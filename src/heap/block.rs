@@ -9,6 +9,7 @@ use core::ptr::NonNull;
 use core::sync::atomic::Ordering::Relaxed;
 
 use crate::os;
+use crate::sync::heap::{note_read, note_write};
 use crate::sync::plain::AtomicUsize;
 
 /// The secret of a heap's checks. Zero turns them off.
@@ -59,6 +60,7 @@ impl Block {
     /// Makes this a free block that is followed by `next`, which may be null.
     #[inline(always)]
     pub(super) fn link(self, next: *mut u8, key: Key) {
+        note_write(self.0.as_ptr());
         let link = next.map_addr(|next| next ^ key.0);
         // SAFETY: the block is ours and has room for both words.
         unsafe {
@@ -72,6 +74,7 @@ impl Block {
     /// The block after this free one, or `None` if something has written to it.
     #[inline(always)]
     pub(super) fn next(self, key: Key) -> Option<*mut u8> {
+        note_read(self.0.as_ptr());
         // SAFETY: the block is ours and has room for both words.
         let link = unsafe { self.0.cast::<*mut u8>().read() };
         // SAFETY: as above. With a key, `link` wrote the mark.

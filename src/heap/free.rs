@@ -16,7 +16,11 @@ use crate::os::checker;
 use crate::space::map;
 
 /// When the pages posted to a lane pass this many bytes, its thread is taken to be asleep.
-const BACKLOG_BYTES: usize = 16 << 20;
+const BACKLOG_BYTES: usize = if cfg!(tenure_loom_heap) {
+    256 << 10
+} else {
+    16 << 20
+};
 
 /// A posted large page is wholly free, where a small one may have one free block. So it counts for more.
 const LARGE_WEIGHT: usize = 4;

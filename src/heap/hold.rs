@@ -8,6 +8,7 @@ use super::record::HeapCore;
 use super::thread::{Thread, Ticket};
 use super::watch;
 use crate::os::scope::Scope;
+use crate::sync::heap::{note_read, note_write};
 use crate::sync::relaxed::raw;
 
 /// Whether a caller has a handle to the heap, or only a live block in it.
@@ -117,7 +118,10 @@ impl HeapCore {
         // ORDERING: Acquire pairs with the Release in `add_lane`, and shows the lane's fields.
         // SAFETY: lanes are never unmapped.
         let first = unsafe { self.first_lane.load(Acquire).as_ref() };
-        core::iter::successors(first, |lane| lane.next.get())
+        core::iter::successors(first, |lane| {
+            note_read(&lane.next);
+            lane.next.get()
+        })
     }
 
     fn borrow_lane(&'static self) -> Result<&'static Lane, AllocError> {
@@ -136,6 +140,7 @@ impl HeapCore {
         // ORDERING: Release pairs with the Acquire in `lanes`. Acquire pairs with the Release in
         // `sweep`: if that missed this lane, its holder sees the heap's new stage.
         let _ = self.first_lane.fetch_update(AcqRel, Acquire, |first| {
+            note_write(&lane.next);
             // SAFETY: lanes are never unmapped.
             lane.next.set(unsafe { first.as_ref() });
             Some(raw(Some(lane)))

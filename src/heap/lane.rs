@@ -18,7 +18,7 @@ use super::config::Checks;
 use super::page::{Page, PageList};
 use super::record::{HeapCore, Stage};
 use crate::space::slab::{Place, Record, Slab};
-use crate::sync::heap::{AtomicPtr, Exclusive};
+use crate::sync::heap::{AtomicPtr, Exclusive, note_read, note_write};
 use crate::sync::plain::AtomicUsize;
 use crate::sync::relaxed::{Address, Flag, Link, Signed, Word, raw};
 
@@ -112,7 +112,7 @@ pub(super) struct Lane {
     shelves: [Shelf; CLASSES],
 }
 
-const _: () = assert!(cfg!(tenure_loom_heap) || size_of::<Lane>() == align_of::<Lane>());
+const _: () = assert!(size_of::<Lane>() == align_of::<Lane>());
 
 // SAFETY: every field is an atomic for which zero is valid.
 unsafe impl Record for Lane {
@@ -124,6 +124,7 @@ unsafe impl Record for Lane {
 impl Lane {
     /// Readies an unused record as a held lane of `heap`, which it pins.
     pub(super) fn begin(&'static self, heap: &'static HeapCore) {
+        self.exclusive.touch();
         heap.pin();
         self.heap.set(Some(heap));
         self.id.set(heap.id());
@@ -221,6 +222,7 @@ impl Lane {
         // ORDERING: Release pairs with the Acquire in `drain`, which then sees `next_posted`.
         // Acquire as in `try_hold`.
         let before = self.mail.inbox.fetch_update(AcqRel, Relaxed, |word| {
+            note_write(&page.next_posted);
             page.next_posted.set(top_page(word));
             Some(raw(Some(page)).map_addr(|page| page | HELD | word.addr() & POKED))
         });
@@ -258,6 +260,7 @@ impl Lane {
             .swap(ptr::without_provenance_mut(HELD), Acquire);
         let mut next = top_page(word);
         while let Some(page) = next {
+            note_read(&page.next_posted);
             next = page.next_posted.get();
             // SAFETY: the caller holds the lane, and the page came from its inbox.
             unsafe { self.take_remote(page) };

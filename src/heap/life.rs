@@ -10,6 +10,7 @@ use super::lane::LANES;
 use super::record::{HEAPS, HeapCore, Stage, bar};
 use crate::os::{self, barrier, scope::Scope};
 use crate::space;
+use crate::sync::heap::note_write;
 use crate::sync::plain::AtomicPtr;
 use crate::sync::relaxed::raw;
 
@@ -182,6 +183,7 @@ impl HeapCore {
 
     #[cold]
     unsafe fn end(&'static self) {
+        note_write(self);
         // `lanes` reads each link before it yields the lane that holds it.
         self.lanes().for_each(|lane| LANES.give_back(lane));
         let parent = self.config().parent;

@@ -28,6 +28,8 @@ mod record;
 mod remote;
 mod resize;
 pub(crate) mod retired;
+#[cfg(all(tenure_model, tenure_loom_heap))]
+pub mod rig;
 mod sheet;
 mod stack;
 mod standard;

@@ -21,7 +21,7 @@ use super::supply::Supply;
 use super::thread::SLOTS;
 use crate::os::checker;
 use crate::space::slab::{Place, Record, Slab};
-use crate::sync::heap::{AtomicPtr, AtomicU8, AtomicUsize};
+use crate::sync::heap::{AtomicPtr, AtomicU8, AtomicUsize, note_read, note_write};
 use crate::sync::plain;
 use crate::sync::relaxed::{Address, Flag, Link, Word};
 
@@ -159,6 +159,7 @@ impl HeapCore {
         if checker::is_running() {
             config.checks = Checks::Full;
         }
+        note_write(self);
         let room = self.config_room.get().cast::<Config>();
         // SAFETY: nobody reads the room until the store below, or until the heap is pinned.
         unsafe { room.write(config) };
@@ -184,6 +185,7 @@ impl HeapCore {
     /// The attributes of a heap that the caller keeps alive.
     #[inline]
     pub(crate) fn config(&self) -> &Config {
+        note_read(self);
         // ORDERING: Acquire pairs with the Release in `configure`.
         // SAFETY: a live heap's pointer is set, and what it points at does not change.
         unsafe { &*self.config.load(Acquire) }

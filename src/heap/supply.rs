@@ -16,7 +16,8 @@ use super::record::HeapCore;
 use crate::os::checker::{self, Event, span};
 use crate::os::memory;
 use crate::space::{self, MAX_BYTES, Region, RegionList, Return, Run, SLICE, map};
-use crate::sync::plain::{AtomicPtr, AtomicUsize};
+use crate::sync::heap::AtomicPtr;
+use crate::sync::plain::AtomicUsize;
 use crate::sync::relaxed::{Address, Flag, raw};
 
 const NO_LIMIT: usize = usize::MAX;

@@ -30,10 +30,10 @@ use crate::sync::heap::AtomicPtr;
 use crate::sync::plain::AtomicUsize;
 use crate::sync::relaxed::{Link, raw};
 
-/// Heaps that share a slot take turns in it.
-pub(super) const SLOTS: usize = 256;
+/// Heaps that share a slot take turns in it. In a model, all but the built-in ones do.
+pub(super) const SLOTS: usize = if cfg!(tenure_loom_heap) { 3 } else { 256 };
 
-static THREADS: Slab<Thread> = Slab::new();
+pub(super) static THREADS: Slab<Thread> = Slab::new();
 
 /// Stand-ins that always look busy: for a thread that has no record yet, and
 /// for one that is getting its record or has given it up.

@@ -2,33 +2,51 @@
 //!
 //! A [`light`] and a successful [`heavy`] order memory as two `SeqCst` fences would.
 
-use core::sync::atomic::Ordering::SeqCst;
+#[cfg(all(tenure_model, tenure_loom_heap))]
+pub(crate) use modelled::{heavy, is_available, light};
+#[cfg(not(all(tenure_model, tenure_loom_heap)))]
+pub(crate) use real::{heavy, is_available, light};
 
-use super::{keeping_errno, load, platform};
-use crate::sync::heap::fence;
-use crate::sync::plain::compiler_fence;
+#[cfg_attr(tenure_loom_heap, allow(dead_code, reason = "the models replace it"))]
+mod real {
+    use core::sync::atomic::Ordering::SeqCst;
 
-const MODELLED: bool = cfg!(all(tenure_model, tenure_loom_heap));
+    use crate::os::{keeping_errno, load, platform};
+    use crate::sync::plain::{compiler_fence, fence};
 
-/// The half for fast paths. It also orders a thread against its own handlers.
-#[inline(always)]
-pub(crate) fn light() {
-    // ORDERING: SeqCst pairs with `heavy`, which interrupts this thread with a real fence.
-    match MODELLED {
-        true => fence(SeqCst),
-        false => compiler_fence(SeqCst),
+    /// The half for fast paths. It also orders a thread against its own handlers.
+    #[inline(always)]
+    pub(crate) fn light() {
+        // ORDERING: SeqCst pairs with `heavy`, which interrupts this thread with a real fence.
+        compiler_fence(SeqCst);
+    }
+
+    /// Whether [`heavy`] can be expected to succeed.
+    pub(crate) fn is_available() -> bool {
+        load::has_barrier()
+    }
+
+    /// Runs a fence on every thread of the process. Returns whether the system did so.
+    #[must_use]
+    pub(crate) fn heavy() -> bool {
+        // ORDERING: SeqCst pairs with `light`.
+        fence(SeqCst);
+        is_available() && keeping_errno(platform::barrier)
     }
 }
 
-/// Whether [`heavy`] can be expected to succeed.
-pub(crate) fn is_available() -> bool {
-    MODELLED || load::has_barrier()
-}
+#[cfg(all(tenure_model, tenure_loom_heap))]
+mod modelled {
+    use crate::sync::heap::split;
+    pub(crate) use split::light;
 
-/// Runs a fence on every thread of the process. Returns whether the system did so.
-#[must_use]
-pub(crate) fn heavy() -> bool {
-    // ORDERING: SeqCst pairs with `light`.
-    fence(SeqCst);
-    MODELLED || (load::has_barrier() && keeping_errno(platform::barrier))
+    pub(crate) fn is_available() -> bool {
+        true
+    }
+
+    #[track_caller]
+    pub(crate) fn heavy() -> bool {
+        split::heavy();
+        true
+    }
 }

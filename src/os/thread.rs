@@ -49,11 +49,13 @@ pub(crate) fn has_exit_hook() -> bool {
 /// Makes `hook` the calling thread's one exit hook. Returns whether it will run.
 #[must_use]
 pub(crate) fn at_exit(hook: &'static ExitHook) -> bool {
-    load::exit_key().is_some_and(|key| {
-        let value = ptr::from_ref(hook).cast();
-        // SAFETY: the key is live, and `run_exit_hook` expects this value.
-        keeping_errno(|| unsafe { libc::pthread_setspecific(key, value) }) == 0
-    })
+    // A model's threads share one of the system's, and each calls the hook itself.
+    cfg!(tenure_loom_heap)
+        || load::exit_key().is_some_and(|key| {
+            let value = ptr::from_ref(hook).cast();
+            // SAFETY: the key is live, and `run_exit_hook` expects this value.
+            keeping_errno(|| unsafe { libc::pthread_setspecific(key, value) }) == 0
+        })
 }
 
 /// The exit key's destructor.

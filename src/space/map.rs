@@ -16,7 +16,7 @@ const ADDRESS_BITS: u32 = 48;
 const LEAF_BITS: u32 = 30;
 const LEAVES: usize = 1 << (ADDRESS_BITS - LEAF_BITS);
 const LEAF_SLICES: usize = (1 << LEAF_BITS) / SLICE;
-const RECORD_BYTES: usize = if cfg!(tenure_loom_heap) { 256 } else { 128 };
+const RECORD_BYTES: usize = 128;
 
 /// What a `free` needs first about a slice.
 #[repr(C)]

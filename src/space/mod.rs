@@ -13,6 +13,8 @@ mod zone;
 use core::ptr::NonNull;
 
 use crate::os::scope::Scope;
+#[cfg(all(tenure_model, tenure_loom_heap))]
+pub(crate) use purge::slices_in_use;
 pub(crate) use region::{Region, RegionList};
 pub(crate) use zone::Zone;
 

@@ -42,8 +42,12 @@ fn idle() -> usize {
         .saturating_sub(COUNTS.in_use.load(Relaxed))
 }
 
+pub(crate) fn slices_in_use() -> usize {
+    COUNTS.in_use.load(Relaxed)
+}
+
 fn bound() -> usize {
-    KEPT_SLICES.max(COUNTS.in_use.load(Relaxed) / 4)
+    KEPT_SLICES.max(slices_in_use() / 4)
 }
 
 pub(super) fn note_claim(slices: usize, newly_dirty: usize) {
@@ -76,6 +80,10 @@ pub(super) fn if_due() {
 /// Purges all but `kept` idle slices, keeping those that would be claimed first.
 #[cold]
 pub(super) fn down_to(kept: usize) {
+    // What is due depends on the clock and on earlier executions, which loom cannot replay.
+    if cfg!(tenure_loom_heap) {
+        return;
+    }
     let wanted = idle().saturating_sub(kept);
     let (mut keep, mut purged) = (kept, 0);
     for region in Zone::all_regions() {

@@ -14,6 +14,7 @@ use core::{iter, ptr, slice};
 use super::slab::{Place, Record, Slab};
 use super::{Run, SLICE};
 use crate::os::memory;
+use crate::sync::heap;
 use crate::sync::plain::{AtomicPtr, AtomicU64};
 use crate::sync::relaxed::{Address, Link, Word, raw};
 
@@ -26,7 +27,7 @@ static REGIONS: Slab<Region> = Slab::new();
 
 /// The state of 64 slices.
 struct Bits {
-    used: AtomicU64,
+    used: heap::AtomicU64,
     dirty: AtomicU64,
 }
 

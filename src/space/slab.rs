@@ -7,7 +7,8 @@ use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use crate::os::memory;
-use crate::sync::plain::{AtomicPtr, AtomicU32, AtomicU64};
+use crate::sync::heap::AtomicU64;
+use crate::sync::plain::{AtomicPtr, AtomicU32};
 use crate::sync::relaxed::Half;
 
 /// The records in the first chunk. Each later chunk has twice as many.
@@ -129,6 +130,23 @@ impl<T: Record> Slab<T> {
             }
         }
         Some(())
+    }
+}
+
+#[cfg(all(tenure_model, tenure_loom_heap))]
+impl<T: Record> Slab<T> {
+    /// Makes a slab with no record in use hand them out from the first again.
+    pub(crate) fn rewind(&self) {
+        self.made.store(0, Relaxed);
+        self.unused.store(0, Relaxed);
+    }
+
+    pub(crate) fn in_use(&self) -> usize {
+        let made = self.made.load(Relaxed) as usize;
+        let after = |link: u32| self.get(link.checked_sub(1)?);
+        let top = after(self.unused.load(Relaxed) as u32);
+        let unused = core::iter::successors(top, |record| after(record.place().next.get()));
+        (made.checked_sub(unused.take(made + 1).count())).expect("a record was given back twice")
     }
 }
 

@@ -27,14 +27,22 @@ pub(crate) mod lock;
 pub(crate) mod plain {
     pub(crate) use core::sync::atomic::{
         AtomicBool, AtomicI32, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize,
-        compiler_fence,
+        compiler_fence, fence,
     };
 }
 
-/// The atomics of the lane and page protocols.
+/// The atomics by which lanes, pages, slices and records change hands.
 #[cfg(not(all(tenure_model, tenure_loom_heap)))]
 pub(crate) mod heap {
-    pub(crate) use core::sync::atomic::{AtomicPtr, AtomicU8, AtomicU64, AtomicUsize, fence};
+    pub(crate) use core::sync::atomic::{AtomicPtr, AtomicU8, AtomicU64, AtomicUsize};
+
+    /// Tells a model of a plain read, which it checks for races.
+    #[inline(always)]
+    pub(crate) fn note_read<T>(_place: *const T) {}
+
+    /// Tells a model of a plain write, which it checks for races.
+    #[inline(always)]
+    pub(crate) fn note_write<T>(_place: *const T) {}
 
     /// Stands for data that one thread at a time may use. A model checks that claim.
     pub(crate) struct Exclusive;

@@ -1,0 +1,109 @@
+//! What the heap's own loom models need from inside the crate.
+//!
+//! loom replays each execution, so all must take the same steps although records and regions
+//! persist. Each starts with the slabs rewound and the space empty, and must leave them so.
+
+use core::alloc::Layout;
+use std::sync::{Mutex, Once};
+
+use loom::model::Builder;
+use loom::thread::JoinHandle;
+
+use super::handle::Heap;
+use super::lane::LANES;
+use super::record::HEAPS;
+use super::retired;
+use super::thread::{THREADS, Thread};
+use crate::ptr::Ptr;
+use crate::{space, sync};
+
+/// What is in use in the whole process.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Census {
+    /// Heaps' records.
+    pub heaps: usize,
+    /// Lanes' records.
+    pub lanes: usize,
+    /// Slices of the shared space.
+    pub slices: usize,
+}
+
+/// Counts what is in use, and fails if a record was given back twice. No other thread is running.
+pub fn census() -> Census {
+    Census {
+        heaps: HEAPS.in_use(),
+        lanes: LANES.in_use(),
+        slices: space::slices_in_use(),
+    }
+}
+
+/// Runs `model` in every way that needs at most this many preemptions, or
+/// `LOOM_MAX_PREEMPTIONS`. Fails if an execution leaves anything in use.
+pub fn check(preemptions: usize, model: impl Fn() + Send + Sync + 'static) {
+    static TURN: Mutex<()> = Mutex::new(());
+    static WARM_UP: Once = Once::new();
+    let _turn = TURN.lock().expect("an earlier model left the heap broken");
+    WARM_UP.call_once(|| explore(0, warm_up));
+    explore(preemptions, model);
+}
+
+/// Maps the first region and each slab's first chunk, which takes steps that are never repeated.
+fn warm_up() {
+    let block = Heap::new().unwrap().alloc(Layout::new::<[u8; 1024]>()).unwrap();
+    // SAFETY: the block is live, and is not used again.
+    unsafe { super::free(block) };
+}
+
+fn explore(preemptions: usize, model: impl Fn() + Send + Sync + 'static) {
+    let mut builder = Builder::new();
+    builder.preemption_bound.get_or_insert(preemptions);
+    builder.max_branches = 10_000;
+    builder.check(move || {
+        sync::heap::begin_execution();
+        HEAPS.rewind();
+        LANES.rewind();
+        THREADS.rewind();
+        // The first use of a `global!` orders threads, so it is made while there is only one.
+        reclaim();
+        model();
+        Thread::exit();
+        assert_eq!(census(), Census::default(), "left in use");
+        assert_eq!(THREADS.in_use(), 0, "threads' records left in use");
+    });
+}
+
+/// Starts a thread that runs the exit hook before it can be joined.
+pub fn spawn<T: 'static>(body: impl FnOnce() -> T + 'static) -> JoinHandle<T> {
+    loom::thread::spawn(move || {
+        let result = body();
+        Thread::exit();
+        result
+    })
+}
+
+/// Runs the exit hook now. The thread goes on as one that is exiting.
+pub fn exit_thread() {
+    Thread::exit();
+}
+
+/// Stands for a user's write to a block. Fails unless every earlier use of it happens before.
+pub fn write(block: Ptr<u8>) {
+    sync::heap::note_write(block.as_raw());
+}
+
+/// Frees every retired block, as the epoch layer does after a grace period.
+pub fn reclaim() {
+    // SAFETY: the models have no pinned readers.
+    unsafe { retired::take().free_all() }
+}
+
+/// How many heaps a report would show, beside the two that always exist.
+pub fn reported_heaps() -> usize {
+    super::snapshots().count() - 2
+}
+
+/// A way to get a handle while the heap has one, as its name is.
+pub fn finder(heap: &Heap) -> impl Fn() -> Option<Heap> + use<> {
+    let (core, serial) = (heap.core(), heap.core().serial());
+    move || Heap::upgrade(core, serial)
+}
