@@ -282,17 +282,27 @@ impl Cursors {
 
     /// Empties the first `kept` sheets that have no live block, and lets the others go.
     ///
+    /// So goes an added sheet that the frame passed over on its way to one that escaped.
+    /// Equal frames would pass over it again, each adding more sheets behind it.
+    ///
     /// # Safety
     ///
     /// No borrowed value or slot is used again, and the arena is not on the heap stack.
     pub(crate) unsafe fn recycle(self, mut kept: usize) {
         let bump = &self.0.bump;
+        let listed = || self.addresses_from(bump.first.get()).enumerate();
+        // SAFETY: each is on the list.
+        let escaped = listed()
+            .skip(1)
+            .filter(|&(_, sheet)| unsafe { Sheet::at(sheet) }.has_live_block());
+        let passed = 1..escaped.last().map_or(0, |(index, _)| index);
         let mut end = &bump.first;
-        for address in self.addresses_from(bump.first.get()) {
+        for (index, address) in listed() {
             // SAFETY: the sheet is on the list until we leave it out, and then is not used again.
             unsafe {
                 let sheet = Sheet::at(address);
-                if kept > 0 && sheet.try_recycle() {
+                let is_passed_over = passed.contains(&index) && sheet.is_unused();
+                if kept > 0 && !is_passed_over && sheet.try_recycle() {
                     end.set(address);
                     (end, kept) = (&sheet.next, kept - 1);
                 } else {

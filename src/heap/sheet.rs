@@ -209,13 +209,28 @@ impl Sheet {
         unsafe { Page::at(ptr::from_ref(self).addr()).unwrap_unchecked() }
     }
 
+    /// Whether nothing has been taken from the sheet since it was last emptied.
+    pub(super) fn is_unused(&self) -> bool {
+        matches!(
+            self.used(),
+            Room {
+                slots: 0,
+                storage: 0
+            }
+        )
+    }
+
+    pub(super) fn has_live_block(&self) -> bool {
+        // ORDERING: Acquire pairs with the Release in `free_from_afar`: those blocks' users are done.
+        let freed_afar = self.page().remote.as_count().load(Acquire);
+        freed_afar.wrapping_add(self.made.get() as u64) != 0
+    }
+
     /// Empties the sheet for reuse, unless a counted block in it is live.
     pub(super) fn try_recycle(&self) -> bool {
-        let count = self.page().remote.as_count();
-        // ORDERING: Acquire pairs with the Release in `free_from_afar`: those blocks' users are done.
-        let is_empty = count.load(Acquire).wrapping_add(self.made.get() as u64) == 0;
+        let is_empty = !self.has_live_block();
         if is_empty {
-            count.store(0, Relaxed);
+            self.page().remote.reset();
             self.rewind();
         }
         is_empty
@@ -309,7 +324,7 @@ pub(super) unsafe fn mark_freed(start: *mut u8, usable: usize) {
 ///
 /// The block was live, in this bump page, and is not used again.
 pub(super) unsafe fn free_from_afar(page: &'static Page) {
-    // ORDERING: Release pairs with the Acquire in `try_recycle`. Both halves pair with `abandon`,
+    // ORDERING: Release pairs with the Acquire in `has_live_block`. Both halves pair with `abandon`,
     // and with the other frees here.
     if page.remote.as_count().fetch_sub(1, AcqRel) == 1 {
         // SAFETY: the page was set aside, and that was its last block.

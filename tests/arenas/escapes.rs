@@ -77,6 +77,26 @@ fn steady_escapes_use_bounded_memory() {
 }
 
 #[test]
+fn steady_escapes_that_no_page_can_hold_use_bounded_memory() {
+    let (mut arena, heap) = arena_in_own_heap();
+    let mut frames = |count| {
+        for _ in 0..count {
+            let escaped = arena.eval(|| {
+                // This fills a page of its own, so the small block needs another.
+                let big = Vec::<u8>::with_capacity((2 << 20) - 100);
+                drop(black_box(Vec::<u8>::with_capacity(20_000)));
+                big
+            });
+            arena.reset();
+            drop(black_box(escaped));
+        }
+        heap.stats().held_bytes
+    };
+    let early = frames(5);
+    assert_eq!(frames(50), early);
+}
+
+#[test]
 fn frees_on_another_thread_race_with_resets() {
     within(|| {
         let (mut arena, heap) = arena_in_own_heap();
