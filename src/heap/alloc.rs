@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::bump::Cursors;
 use super::class::SizeClass;
-use super::config::{Checks, Reclaim};
+use super::config::{Checks, Growth, Reclaim};
 use super::error::{AllocCause, AllocError};
 use super::guard::{self, Guarded};
 use super::hold::{Access, Hold};
@@ -284,11 +284,14 @@ impl HeapCore {
         outcome.map_err(|error| self.explain(error))
     }
 
-    /// Frees up what this heap and those that it is within hold but do not need.
+    /// Frees up what this heap and those that it can grow from hold but do not need.
     pub(super) fn relieve(&'static self) {
         for heap in self.lineage() {
             heap.sweep(|_| {});
             heap.release_spare();
+            if heap.config().growth == Growth::Fixed {
+                break;
+            }
         }
     }
 

@@ -215,7 +215,7 @@ impl Plan {
             core.adopt_area(area)?;
         } else if self.initial_slices > 0 {
             core.reserve(self.initial_slices).or_else(|_| {
-                core.relieve();
+                self.config.parent.inspect(|parent| parent.relieve());
                 core.reserve(self.initial_slices)
             })?;
         }

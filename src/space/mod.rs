@@ -75,7 +75,8 @@ pub(crate) fn claim(zone: Zone, slices: usize, comes_back: Return) -> Option<Run
 ///
 /// # Safety
 ///
-/// The run came from [`claim`], or is part of one that comes back in parts. It is not used again.
+/// The run came from [`claim`], is part of one that comes back in parts, or is a whole
+/// mapping. It is not used again.
 pub(crate) unsafe fn release(run: Run) {
     let may_call_system = Scope::current().is_normal();
     // SAFETY: the caller gives the run up, and a run without a region is a whole mapping.

@@ -61,7 +61,7 @@ impl Region {
         let region = REGIONS.take()?;
         region.mapped.set(ptr::null_mut());
         if run.slices > INLINE_SLICES {
-            let Some(bitmap) = memory::map_sparse(bitmap_bytes(run.slices)) else {
+            let Some(bitmap) = memory::map_sparse(bitmap_slices(run.slices) * SLICE) else {
                 REGIONS.give_back(region);
                 return None;
             };
@@ -91,9 +91,15 @@ impl Region {
             region: self.source.get(),
             ..self.run(0..self.slices.get(), false)
         };
-        if let Some(bitmap) = NonNull::new(self.mapped.get()) {
-            // SAFETY: `over` mapped it, and the caller is its last user.
-            unsafe { memory::unmap(bitmap, bitmap_bytes(whole.slices)) };
+        if let Some(start) = NonNull::new(self.mapped.get()) {
+            let bitmap = Run {
+                start,
+                slices: bitmap_slices(whole.slices),
+                region: None,
+                is_zero: false,
+            };
+            // SAFETY: `over` made it a mapping of its own, and the caller is its last user.
+            unsafe { super::release(bitmap) };
         }
         REGIONS.give_back(self);
         whole
@@ -291,8 +297,9 @@ fn follow(link: &AtomicPtr<Region>) -> Option<&'static Region> {
     unsafe { link.load(Acquire).as_ref() }
 }
 
-fn bitmap_bytes(slices: usize) -> usize {
-    slices.div_ceil(64) * size_of::<Bits>()
+/// The slices that the bitmap of this many takes.
+fn bitmap_slices(slices: usize) -> usize {
+    (slices.div_ceil(64) * size_of::<Bits>()).div_ceil(SLICE)
 }
 
 /// `length` set bits from `first` up. `length` is from 1 to 64.

@@ -5,7 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::sync::OnceLock;
 use std::thread;
 
-use tenure::{AllocCause, Growth, Heap, Pool, signal};
+use tenure::{AllocCause, Growth, Heap, HeapBuilder, Pool, signal};
 
 use crate::blocks::*;
 use crate::handlers::run_as_handler;
@@ -14,12 +14,15 @@ use crate::support::{child_outcome, in_child};
 
 static HEAP: OnceLock<Heap> = OnceLock::new();
 
-fn build_fixed_heap() {
-    let fixed = Heap::builder()
+fn fixed_heap() -> HeapBuilder {
+    Heap::builder()
         .for_signals(true)
         .initial(MIB)
-        .growth(Growth::Fixed);
-    HEAP.set(fixed.build().unwrap()).unwrap();
+        .growth(Growth::Fixed)
+}
+
+fn build_fixed_heap() {
+    HEAP.set(fixed_heap().build().unwrap()).unwrap();
 }
 
 extern "C" fn fill_the_heap(_: c_int) {
@@ -78,6 +81,32 @@ fn a_handler_fills_a_fixed_heap_that_its_thread_has_used() {
         drop(many(HEAP.get().unwrap(), 100, 64));
         run_as_handler(fill_the_heap);
         unreachable!("the handler exits");
+    });
+}
+
+#[test]
+fn a_handler_fills_a_fixed_heap_within_one_that_another_thread_uses() {
+    in_child(|| {
+        let outer = Heap::new().unwrap();
+        let _in_a_bound_lane = Block::new(&outer, 64);
+        HEAP.set(fixed_heap().within(&outer).build().unwrap())
+            .unwrap();
+        thread::spawn(|| run_as_handler(fill_the_heap))
+            .join()
+            .unwrap();
+        unreachable!("the handler exits");
+    });
+}
+
+#[test]
+fn the_last_free_in_a_scope_ends_a_big_heap() {
+    in_child(|| {
+        let heap = fixed_heap().initial(200 * MIB).build().unwrap();
+        let last = Block::new(&heap, 64);
+        drop(heap);
+        forbid_system_calls();
+        signal::scope(|| drop(last));
+        exit(0);
     });
 }
 
