@@ -49,7 +49,10 @@ pub fn check(preemptions: usize, model: impl Fn() + Send + Sync + 'static) {
 
 /// Maps the first region and each slab's first chunk, which takes steps that are never repeated.
 fn warm_up() {
-    let block = Heap::new().unwrap().alloc(Layout::new::<[u8; 1024]>()).unwrap();
+    let block = Heap::new()
+        .unwrap()
+        .alloc(Layout::new::<[u8; 1024]>())
+        .unwrap();
     // SAFETY: the block is live, and is not used again.
     unsafe { super::free(block) };
 }

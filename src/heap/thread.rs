@@ -15,7 +15,7 @@
 //!
 //! - Every lane that is bound to a thread is in its table. The table may also
 //!   hold lanes that are no longer the thread's, and only the thread writes it.
-//! - No two requests are equal, so an old barrier never vouches for a new binding.
+//! - No two requests are equal, unless 2⁴⁰ lie between them, so an old barrier never vouches for a new binding.
 
 use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -243,6 +243,9 @@ pub(super) fn can_take_lanes() -> bool {
     barrier::is_available() && !matches!(Scope::current(), Scope::Realtime(_))
 }
 
+/// The greatest number that fits in a request, beside the thread's index and the tag.
+const LAST_TICKET: usize = usize::MAX >> (INDEX_BITS + 1);
+
 /// One attempt to take lanes from their threads: [`Self::request`] each, then
 /// [`Self::fence`], then [`Self::redeem`] each.
 pub(super) struct Ticket {
@@ -262,14 +265,15 @@ impl Ticket {
 
     /// Asks for the lane, if it is bound. This is safe on any record, whatever heap has it by now.
     pub(super) fn request(&mut self, lane: &Lane) {
-        static ISSUED: AtomicUsize = AtomicUsize::new(1);
+        // Numbers start again almost at once, so that every test sees them do so.
+        static ISSUED: AtomicUsize = AtomicUsize::new(LAST_TICKET - 1);
         let mut asked = None;
         // ORDERING: Acquire pairs with the Release in `bind`.
         let _ = lane.owner.fetch_update(Acquire, Acquire, |word| {
             asked = addressee(word);
             let index = asked?.place.index() as usize;
             if self.number == 0 {
-                self.number = ISSUED.fetch_add(1, Relaxed);
+                self.number = ISSUED.fetch_add(1, Relaxed) % LAST_TICKET + 1;
             }
             Some(ptr::without_provenance_mut(
                 (self.number << INDEX_BITS | index) << 1 | 1,
