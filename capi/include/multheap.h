@@ -49,7 +49,9 @@ typedef struct _heap_stats {
 /* A token for a heap. It goes stale, and gives EINVAL, once the heap is destroyed. */
 typedef struct _heap_token *HEAPID;
 
-#define HPDEFAULT ((HEAPID)1)  /* whatever is on top of this thread's heap stack */
+/* Allocating from HPDEFAULT uses the top of this thread's heap stack, be it a heap,
+ * an arena or a signal scope. To every other call it means hpcurrent(). */
+#define HPDEFAULT ((HEAPID)1)
 #define HPSTANDARD ((HEAPID)2) /* the heap at the bottom of every stack */
 
 /* Define this, with a constant initializer, to set the standard heap's
@@ -59,7 +61,8 @@ extern _heap_attr _heapdef __attribute__((visibility("default")));
 /* Sets the version and the defaults: initial and overflow 4096, the rest 0. */
 void hpattr(_heap_attr *attr);
 
-/* Creates a heap. EINVAL: bad attributes. ENOMEM: no memory at that location. */
+/* Creates a heap. EINVAL: bad attributes. ENOMEM: no memory at that location.
+ * EBUSY: area overlaps that of a live heap, and is not a block of it. */
 HEAPID hpcreate(const _heap_attr *attr);
 
 /* The same, with a UTF-8 name for reports. EEXIST: another heap has the name. */
@@ -67,7 +70,8 @@ HEAPID hpcreatenamed(const _heap_attr *attr, const char *name);
 
 /* Frees every block and the heap; its area is the caller's again. No other
  * thread may allocate with the token meanwhile. EBUSY: the heap is pushed on
- * some thread, or a handle or an arena lives in it. EPERM: the standard heap. */
+ * some thread, a handle, an arena or a signal scope uses it, or one of its blocks
+ * is the area of a live heap. EPERM: the standard heap. */
 int hpdestroy(HEAPID heap);
 
 /* Makes heap this thread's default. EPERM: it is another thread's unshared
@@ -85,7 +89,8 @@ HEAPID hpcurrent(void);
 void *hpalloc(HEAPID heap, size_t size);
 void *hpcalloc(HEAPID heap, size_t count, size_t size);
 
-/* Resizes a block and moves it into heap; with HPDEFAULT it stays in its own.
+/* Resizes a block and moves it into heap; with HPDEFAULT it stays in its own,
+ * or goes to the standard heap if this thread may not allocate there.
  * A NULL block is allocated; otherwise a size of 0 frees it and gives NULL.
  * A failure leaves the block intact. Signal-safe. */
 void *hprealloc(HEAPID heap, void *block, size_t size);

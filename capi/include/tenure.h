@@ -22,7 +22,8 @@ typedef struct tenure_loan tenure_loan;
 #define TENURE_DEFERRED 1 /* the last borrower, or tenure_run_deferred, will run them */
 
 /* Creates a handle with one owner, in the default heap. finalizer may be NULL.
- * On ENOMEM the value is finalized, so that nothing leaks. */
+ * On failure the value is finalized, so that nothing leaks. Signal-safe inside
+ * a signal scope. */
 tenure_handle *tenure_handle_create(void *value, void (*finalizer)(void *value));
 
 /* Add or drop an owner. Dropping the last one finalizes the handle, and makes
@@ -49,7 +50,7 @@ int tenure_handle_finalize(tenure_handle *handle);
 
 typedef struct tenure_arena tenure_arena;
 
-/* Creates an arena that takes its pages from heap. */
+/* Creates an arena that takes its pages from heap. HPATTR_ZERO does not carry over. */
 tenure_arena *tenure_arena_create(HEAPID heap);
 
 /* Allocates until the next reset, aligned to 16 bytes. Do not free the block. */

@@ -11,11 +11,10 @@ use crate::allocation::layout;
 use crate::failure::{self, Failure, status};
 use crate::heaps::HeldHeap;
 use crate::stack::{self, Owner};
-use crate::table::{Held, Kind, Refusal, Sole, Table, Token};
+use crate::table::{Held, Kind, Refusal, Table, Token};
 
 const NOBODY: usize = 0;
 
-const STALE: Failure = Failure::invalid(c"the arena was destroyed, or never existed");
 const ELSEWHERE: Failure = Failure::busy(c"another thread is using the arena");
 
 static ARENAS: Table<Created> = Table::new(Kind::Arena);
@@ -38,7 +37,7 @@ pub(crate) struct Claim {
 
 impl Claim {
     fn new(token: Token) -> Result<Self, Failure> {
-        let (held, thread) = (ARENAS.hold(token).ok_or(STALE)?, thread_id());
+        let (held, thread) = (ARENAS.hold(token).map_err(refused)?, thread_id());
         // ORDERING: Acquire pairs with the Release in `drop`, so the last user's work is seen.
         let is_outermost = match held.user.compare_exchange(NOBODY, thread, Acquire, Acquire) {
             Ok(_) => true,
@@ -62,11 +61,11 @@ impl Drop for Claim {
     }
 }
 
-fn sole(token: Token) -> Result<Sole<'static, Created>, Failure> {
-    ARENAS.sole(token).map_err(|refusal| match refusal {
-        Refusal::Stale => STALE,
-        Refusal::InUse => Failure::busy(c"the arena is entered"),
-    })
+fn refused(refusal: Refusal) -> Failure {
+    match refusal {
+        Refusal::Stale => Failure::invalid(c"the arena was destroyed, or never existed"),
+        Refusal::InUse => Failure::busy(c"the arena is entered, or another call is using it"),
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -84,7 +83,7 @@ extern "C" fn tenure_arena_create(heap: Token) -> Token {
 unsafe extern "C" fn tenure_arena_alloc(token: Token, size: usize) -> *mut c_void {
     failure::block(|| {
         // SAFETY: one thread uses an arena at a time, and that is the caller.
-        let created = unsafe { ARENAS.peek(token) }.ok_or(STALE)?;
+        let created = unsafe { ARENAS.peek(token) }.map_err(refused)?;
         // ORDERING: Acquire pairs with the Release in `Claim::drop`.
         let user = created.user.load(Acquire);
         if user != NOBODY && user != thread_id() {
@@ -104,11 +103,8 @@ extern "C" fn tenure_arena_enter(token: Token) -> c_int {
 
 #[unsafe(no_mangle)]
 extern "C" fn tenure_arena_leave() -> c_int {
-    status(|| {
-        let is_popped = stack::pop(|owner| matches!(owner, Owner::Arena(_)));
-        let failure = Failure::invalid(c"no arena is on top of this thread's heap stack");
-        is_popped.then_some(()).ok_or(failure)
-    })
+    let cause = c"no arena is on top of this thread's heap stack";
+    status(|| stack::pop(|owner| matches!(owner, Owner::Arena(_)), cause))
 }
 
 #[unsafe(no_mangle)]
@@ -121,13 +117,19 @@ extern "C" fn tenure_arena_finalize_all(token: Token) -> c_int {
 
 #[unsafe(no_mangle)]
 extern "C" fn tenure_arena_reset(token: Token) -> c_int {
-    status(|| sole(token).map(|mut created| created.arena.reset()))
+    status(|| {
+        ARENAS.sole(token).map_err(refused)?.arena.reset();
+        Ok(())
+    })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn tenure_arena_destroy(token: Token) -> c_int {
     status(|| {
-        sole(token)?.remove(|_dropped| Ok(()));
+        ARENAS
+            .sole(token)
+            .map_err(refused)?
+            .remove(|_dropped| Ok(()));
         Ok(())
     })
 }

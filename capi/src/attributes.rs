@@ -2,6 +2,7 @@
 
 use core::ffi::{c_char, c_int, c_uint};
 use core::mem::MaybeUninit;
+use core::ops::Range;
 use core::{ptr, slice};
 
 use tenure::{Checks, Growth, Heap, HeapBuilder, Location};
@@ -65,6 +66,12 @@ impl Attributes {
 
     pub(crate) fn is_shared(&self) -> bool {
         self.has(SHARED)
+    }
+
+    /// The addresses of the area, if there is one.
+    pub(crate) fn area(&self) -> Option<Range<usize>> {
+        let start = self.area.addr();
+        (start != 0).then(|| start..start.saturating_add(self.initial as usize))
     }
 
     fn has(&self, flag: c_int) -> bool {

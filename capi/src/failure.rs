@@ -57,6 +57,10 @@ impl From<AllocError> for Failure {
         match error.cause() {
             AllocCause::Limit => Self::new(ENOMEM, c"the heap is at its limit"),
             AllocCause::Exhausted => Self::new(ENOMEM, c"the heap is full, and its overflow is 0"),
+            AllocCause::OutOfMemory => Self::new(
+                ENOMEM,
+                c"the system has no memory to give, or none at the heap's location",
+            ),
             AllocCause::TooLarge => TOO_LARGE,
             AllocCause::WrongThread => WRONG_THREAD,
             AllocCause::Busy => Self::busy(c"too many calls on the heap are in progress"),

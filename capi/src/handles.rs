@@ -25,7 +25,7 @@ struct Handle {
 }
 
 fn hold(token: Token) -> Result<Held<'static, Handle>, Failure> {
-    HANDLES.hold(token).ok_or(STALE_HANDLE)
+    HANDLES.hold(token).map_err(|_| STALE_HANDLE)
 }
 
 fn refused(refusal: Refusal) -> Failure {

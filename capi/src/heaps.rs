@@ -7,6 +7,7 @@ use core::ptr;
 use tenure::__private::thread_id;
 use tenure::{Heap, Ptr};
 
+use crate::areas::{self, Lease};
 use crate::attributes::Attributes;
 use crate::failure::{self, Failure, status};
 use crate::stack::{self, Owner};
@@ -18,14 +19,21 @@ pub(crate) const DEFAULT: Token = Token::from_bits(1);
 /// `HPSTANDARD`.
 const STANDARD: Token = Token::from_bits(2);
 
-const STALE: Failure = Failure::invalid(c"the heap was destroyed, or never existed");
-
 static HEAPS: Table<Created> = Table::new(Kind::Heap);
 
 pub(crate) struct Created {
     heap: Heap,
     attributes: Attributes,
     creator: usize,
+    lease: Option<Lease>,
+}
+
+#[cold]
+fn refused(refusal: Refusal) -> Failure {
+    match refusal {
+        Refusal::Stale => Failure::invalid(c"the heap was destroyed, or never existed"),
+        Refusal::InUse => Failure::busy(c"the heap is pushed, or another call is using it"),
+    }
 }
 
 /// A heap that cannot be destroyed for now.
@@ -39,7 +47,7 @@ impl HeldHeap {
         startup::ensure();
         match resolve(token) {
             STANDARD => Ok(Self::Standard),
-            token => HEAPS.hold(token).map(Self::Created).ok_or(STALE),
+            token => HEAPS.hold(token).map(Self::Created).map_err(refused),
         }
     }
 
@@ -84,12 +92,12 @@ fn resolve(token: Token) -> Token {
 pub(crate) unsafe fn peek(token: Token) -> Result<&'static Heap, Failure> {
     // SAFETY: the caller's promise is the same.
     match unsafe { HEAPS.peek(token) } {
-        Some(created) => Ok(&created.heap),
-        None if token == STANDARD => {
+        Ok(created) => Ok(&created.heap),
+        Err(_) if token == STANDARD => {
             startup::ensure();
             Ok(Heap::standard())
         }
-        None => Err(STALE),
+        Err(refusal) => Err(refused(refusal)),
     }
 }
 
@@ -112,6 +120,7 @@ unsafe extern "C" fn hpcreatenamed(attributes: Option<&Attributes>, name: *const
         }
         stdio::allocate_buffers();
         let created = Created {
+            lease: attributes.area().map(Lease::new).transpose()?,
             heap: builder.build()?,
             attributes,
             creator: thread_id(),
@@ -130,15 +139,15 @@ unsafe extern "C" fn hpdestroy(token: Token) -> c_int {
                 c"the standard heap cannot be destroyed",
             ));
         }
-        let sole = HEAPS.sole(token).map_err(|refusal| match refusal {
-            Refusal::Stale => STALE,
-            Refusal::InUse => Failure::busy(c"the heap is pushed, or another call is using it"),
-        })?;
+        let sole = HEAPS.sole(token).map_err(refused)?;
+        if areas::any_within(&sole.heap, sole.lease.as_ref()) {
+            return Err(Failure::busy(c"a block of the heap is another heap's area"));
+        }
         let is_gone = sole.remove(|created| {
             // SAFETY: the caller uses none of the heap's blocks again.
             unsafe { created.heap.destroy() }.map_err(|heap| Created { heap, ..created })
         });
-        let failure = Failure::busy(c"a handle or an arena lives in the heap");
+        let failure = Failure::busy(c"a handle, an arena or a signal scope uses the heap");
         is_gone.then_some(()).ok_or(failure)
     })
 }
@@ -150,11 +159,8 @@ extern "C" fn hppush(token: Token) -> c_int {
 
 #[unsafe(no_mangle)]
 extern "C" fn hppop() -> c_int {
-    status(|| {
-        let is_popped = stack::pop(|owner| matches!(owner, Owner::Heap(_)));
-        let failure = Failure::invalid(c"no heap is on top of this thread's heap stack");
-        is_popped.then_some(()).ok_or(failure)
-    })
+    let cause = c"no heap is on top of this thread's heap stack";
+    status(|| stack::pop(|owner| matches!(owner, Owner::Heap(_)), cause))
 }
 
 #[unsafe(no_mangle)]

@@ -9,6 +9,7 @@
 #![cfg(all(target_os = "linux", target_env = "gnu"))]
 
 mod allocation;
+mod areas;
 mod arenas;
 mod attributes;
 mod environment;

@@ -11,15 +11,16 @@ use std::sync::OnceLock;
 use crate::failure::{self, Failure, status};
 use crate::startup;
 
-/// Our copy of standard error goes here or above, clear of the numbers that programs pick.
-const LOWEST_COPY: c_int = 200;
+/// Where our copy of standard error goes, if the limit on descriptors allows. The numbers are
+/// high, and not round: bash ignores a script's `exec 200>lock` if the copy is there.
+const COPY_AT: [c_int; 3] = [1013, 247, 57];
 
 /// Where the report at exit goes. Only the one caller that finishes the set-up sets it.
 static DESTINATION: OnceLock<Destination> = OnceLock::new();
 
 /// Standard error as it was at the start. Many programs close it before they exit.
 struct Destination {
-    copy: c_int,
+    copy: Option<c_int>,
     file: FileId,
 }
 
@@ -37,7 +38,9 @@ fn file_at(descriptor: c_int) -> Option<FileId> {
 pub(crate) fn request_at_exit() {
     if let Some(file) = file_at(libc::STDERR_FILENO) {
         // SAFETY: the call only adds a descriptor.
-        let copy = unsafe { libc::fcntl(libc::STDERR_FILENO, libc::F_DUPFD_CLOEXEC, LOWEST_COPY) };
+        let copy_to =
+            |at: c_int| unsafe { libc::fcntl(libc::STDERR_FILENO, libc::F_DUPFD_CLOEXEC, at) };
+        let copy = COPY_AT.into_iter().map(copy_to).find(|&copy| copy >= 0);
         DESTINATION.get_or_init(|| Destination { copy, file });
     }
 }
@@ -48,7 +51,11 @@ pub(crate) extern "C" fn at_exit() {
     };
     // The program may have closed either descriptor, and opened a file of its own there.
     let is_unchanged = |&descriptor: &c_int| file_at(descriptor).as_ref() == Some(file);
-    if let Some(descriptor) = [libc::STDERR_FILENO, *copy].into_iter().find(is_unchanged) {
+    if let Some(descriptor) = [libc::STDERR_FILENO]
+        .into_iter()
+        .chain(*copy)
+        .find(is_unchanged)
+    {
         let text = format!(
             "tenure: heaps of process {} at exit\n{}",
             process::id(),

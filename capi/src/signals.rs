@@ -2,7 +2,7 @@
 
 use core::ffi::c_int;
 
-use crate::failure::{Failure, status};
+use crate::failure::status;
 use crate::stack::{self, Owner};
 use crate::startup;
 
@@ -14,11 +14,8 @@ extern "C" fn tenure_signal_enter() -> c_int {
 
 #[unsafe(no_mangle)]
 extern "C" fn tenure_signal_leave() -> c_int {
-    status(|| {
-        let is_popped = stack::pop(|owner| matches!(owner, Owner::SignalScope));
-        let failure = Failure::invalid(c"no signal scope is on top of this thread's heap stack");
-        is_popped.then_some(()).ok_or(failure)
-    })
+    let cause = c"no signal scope is on top of this thread's heap stack";
+    status(|| stack::pop(|owner| matches!(owner, Owner::SignalScope), cause))
 }
 
 #[unsafe(no_mangle)]

@@ -6,7 +6,7 @@
 //! - Frames are dropped newest first, by a pop or when the thread exits.
 //! - A handler may interrupt any call, provided that it pops what it pushes.
 
-use core::ffi::c_void;
+use core::ffi::{CStr, c_void};
 use core::iter;
 
 use allocator_api2::boxed::Box;
@@ -62,19 +62,19 @@ pub(crate) fn push(owner: Owner) -> Result<(), Failure> {
     Ok(())
 }
 
-/// Pops the newest frame if `is_expected` accepts its owner. Returns whether it did.
-pub(crate) fn pop(is_expected: fn(&Owner) -> bool) -> bool {
+/// Pops the newest frame if `is_expected` accepts its owner, or else fails with `cause`.
+pub(crate) fn pop(is_expected: fn(&Owner) -> bool, cause: &'static CStr) -> Result<(), Failure> {
     let frame = TOP.get().cast::<Frame>();
     // SAFETY: the word is null or a live frame of this thread, and so is `below`.
     // Once the word has moved on, the frame is ours alone.
     unsafe {
         if frame.is_null() || !is_expected(&(*frame).owner) {
-            return false;
+            return Err(Failure::invalid(cause));
         }
         TOP.set((*frame).below.cast());
         drop(Box::from_raw(frame));
     }
-    true
+    Ok(())
 }
 
 /// The heap that this thread pushed last.

@@ -2,7 +2,7 @@
 //!
 //! # Invariants
 //!
-//! - A slot holds a value exactly while its count is above zero, or a [`Sole`] has it.
+//! - A slot holds a value exactly while its count is above zero.
 //! - Each value gets a new generation, so an old token never matches.
 //! - Slots never move and are never freed, so any token can be checked.
 //! - Nothing waits, so a signal handler may make any call.
@@ -19,6 +19,8 @@ use std::alloc;
 const FIRST_CHUNK: usize = 16;
 const CHUNKS: usize = 26;
 const KIND_BITS: u32 = 2;
+/// The count while a [`Sole`] has the value.
+const TAKEN: u32 = u32::MAX;
 
 /// Tells the tables' tokens apart.
 #[derive(Clone, Copy)]
@@ -53,6 +55,18 @@ impl Token {
     fn index(self) -> u32 {
         self.halves().1 >> KIND_BITS
     }
+
+    /// The count in a slot's state, if this token may use the value.
+    #[inline]
+    fn count_in(self, state: u64) -> Result<u32, Refusal> {
+        match split(state) {
+            (generation, count) if generation != self.generation() || count == 0 => {
+                Err(Refusal::Stale)
+            }
+            (_, TAKEN) => Err(Refusal::InUse),
+            (_, count) => Ok(count),
+        }
+    }
 }
 
 fn join(high: u32, low: u32) -> u64 {
@@ -72,7 +86,7 @@ struct Slot<T> {
     value: UnsafeCell<MaybeUninit<T>>,
 }
 
-/// Why [`Table::sole`] refused.
+/// Why a token gave no value.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Refusal {
     Stale,
@@ -112,11 +126,25 @@ impl<T: Send + Sync> Table<T> {
         Some(self.token(generation, index))
     }
 
+    /// Like [`Self::insert`], but the result owns the count.
+    pub(crate) fn insert_held(&self, value: T) -> Option<Held<'_, T>> {
+        let (table, token) = (self, self.insert(value)?);
+        self.find(token).map(|slot| Held { table, slot, token })
+    }
+
     /// Adds to the count until the result is dropped.
-    pub(crate) fn hold(&self, token: Token) -> Option<Held<'_, T>> {
-        let (slot, _) = self.recount(token, |count| count.checked_add(1)).ok()?;
+    pub(crate) fn hold(&self, token: Token) -> Result<Held<'_, T>, Refusal> {
+        let (slot, _) = self.recount(token, |count| (count + 1 < TAKEN).then_some(count + 1))?;
         let table = self;
-        Some(Held { table, slot, token })
+        Ok(Held { table, slot, token })
+    }
+
+    /// Holds each value in turn.
+    pub(crate) fn all(&self) -> impl Iterator<Item = Held<'_, T>> {
+        (0..self.used.load(Relaxed)).filter_map(|index| {
+            let generation = split(self.slot(index)?.state.load(Relaxed)).0;
+            self.hold(self.token(generation, index)).ok()
+        })
     }
 
     /// Reads the value without counting.
@@ -125,13 +153,12 @@ impl<T: Send + Sync> Table<T> {
     ///
     /// Nobody removes the value, or takes it with [`Self::sole`], while the result is used.
     #[inline]
-    pub(crate) unsafe fn peek(&self, token: Token) -> Option<&T> {
-        let slot = self.find(token)?;
+    pub(crate) unsafe fn peek(&self, token: Token) -> Result<&T, Refusal> {
+        let slot = self.find(token).ok_or(Refusal::Stale)?;
         // ORDERING: Acquire pairs with the Release in `insert`.
-        let (generation, count) = split(slot.state.load(Acquire));
-        let is_live = generation == token.generation() && count > 0;
+        token.count_in(slot.state.load(Acquire))?;
         // SAFETY: a counted slot holds a value, and the caller keeps it there.
-        is_live.then(|| unsafe { (*slot.value.get()).assume_init_ref() })
+        Ok(unsafe { (*slot.value.get()).assume_init_ref() })
     }
 
     /// Takes one from the count, and drops the value at zero. Returns whether the token was live.
@@ -152,9 +179,9 @@ impl<T: Send + Sync> Table<T> {
         true
     }
 
-    /// Takes a value whose count is one. Its token looks stale meanwhile.
+    /// Takes a value whose count is one. Others find it in use meanwhile.
     pub(crate) fn sole(&self, token: Token) -> Result<Sole<'_, T>, Refusal> {
-        let (slot, _) = self.recount(token, |count| (count == 1).then_some(0))?;
+        let (slot, _) = self.recount(token, |count| (count == 1).then_some(TAKEN))?;
         let table = self;
         Ok(Sole { table, slot, token })
     }
@@ -166,16 +193,17 @@ impl<T: Send + Sync> Table<T> {
         change: impl Fn(u32) -> Option<u32>,
     ) -> Result<(&Slot<T>, u32), Refusal> {
         let slot = self.find(token).ok_or(Refusal::Stale)?;
-        let live_count = |state| {
-            let (generation, count) = split(state);
-            (generation == token.generation() && count > 0).then_some(count)
+        let update = |state| {
+            Some(join(
+                token.generation(),
+                change(token.count_in(state).ok()?)?,
+            ))
         };
-        let update = |state| Some(join(token.generation(), change(live_count(state)?)?));
         // ORDERING: pairs with itself and with `insert`: each holder sees the value,
         // and whoever takes the last count sees that the others have finished.
         match slot.state.fetch_update(AcqRel, Relaxed, update) {
             Ok(state) => Ok((slot, split(state).1)),
-            Err(state) => Err(live_count(state).map_or(Refusal::Stale, |_| Refusal::InUse)),
+            Err(state) => Err(token.count_in(state).err().unwrap_or(Refusal::InUse)),
         }
     }
 
@@ -262,6 +290,11 @@ pub(crate) struct Held<'t, T: Send + Sync> {
     token: Token,
 }
 
+// SAFETY: it gives only `&T`, and any thread may end its count and drop the value.
+unsafe impl<T: Send + Sync> Send for Held<'_, T> {}
+// SAFETY: as above.
+unsafe impl<T: Send + Sync> Sync for Held<'_, T> {}
+
 impl<T: Send + Sync> Held<'_, T> {
     pub(crate) fn token(&self) -> Token {
         self.token
@@ -299,6 +332,7 @@ impl<T: Send + Sync> Sole<'_, T> {
         // SAFETY: the value is ours alone, and the slot counts as empty from here.
         match end(unsafe { slot.value.get().read().assume_init() }) {
             Ok(()) => {
+                slot.state.store(join(token.generation(), 0), Relaxed);
                 table.vacate(slot, token);
                 true
             }

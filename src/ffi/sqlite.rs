@@ -20,7 +20,8 @@ static CONTEXT: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
 ///
 /// # Safety
 ///
-/// `app_data` is null, or a [`context`](super::context) that stays valid until [`shutdown`].
+/// `app_data` is null, or a [`context`](super::context) that stays valid until [`shutdown`]
+/// and every [`malloc`] that began before it have returned.
 pub unsafe extern "C" fn init(app_data: *mut c_void) -> c_int {
     // ORDERING: Release pairs with the Acquire in `malloc`, which then sees the heap's record.
     CONTEXT.store(app_data, Release);

@@ -12,7 +12,7 @@ fn a_token_stays_stale_when_its_slot_is_reused() {
     let new = table.insert("new").unwrap();
 
     assert_eq!(old.index(), new.index());
-    assert!(table.hold(old).is_none());
+    assert!(table.hold(old).is_err());
     assert_eq!(*table.hold(new).unwrap(), "new");
 }
 
@@ -20,9 +20,9 @@ fn a_token_stays_stale_when_its_slot_is_reused() {
 fn made_up_tokens_and_those_of_other_tables_are_stale() {
     let (heaps, arenas) = (Table::new(Kind::Heap), Table::new(Kind::Arena));
     heaps.insert(1).unwrap();
-    assert!(heaps.hold(arenas.insert(2).unwrap()).is_none());
+    assert!(heaps.hold(arenas.insert(2).unwrap()).is_err());
     for bits in [0, 1, 4, 1 << 31, (1 << 32) | 400, u64::MAX, u64::MAX - 3] {
-        assert!(heaps.hold(Token::from_bits(bits)).is_none(), "{bits:#x}");
+        assert!(heaps.hold(Token::from_bits(bits)).is_err(), "{bits:#x}");
     }
 }
 
@@ -39,6 +39,17 @@ fn the_last_count_drops_the_value() {
     drop(held);
     assert_eq!(Arc::strong_count(&value), 1);
     assert_eq!(table.sole(token).err(), Some(Refusal::Stale));
+}
+
+#[test]
+fn a_value_that_is_taken_is_in_use_and_not_stale() {
+    let table = Table::new(Kind::Arena);
+    let token = table.insert(1).unwrap();
+    let sole = table.sole(token).unwrap();
+    assert_eq!(table.hold(token).err(), Some(Refusal::InUse));
+    assert_eq!(table.sole(token).err(), Some(Refusal::InUse));
+    assert!(!sole.remove(Err));
+    assert_eq!(*table.hold(token).unwrap(), 1);
 }
 
 #[test]

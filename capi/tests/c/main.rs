@@ -19,6 +19,8 @@ cases! {
         the_report_leaves_out_nousage_heaps,
         locations_give_real_addresses,
         a_fixed_heap_stays_in_its_area_and_gives_it_back,
+        an_area_serves_one_heap_at_a_time,
+        a_heap_outlives_those_built_in_its_blocks,
         a_heap_with_an_overflow_outgrows_its_area,
         zeroed_memory_is_zero_when_reused,
         only_a_retaining_heap_keeps_its_memory,
@@ -59,6 +61,7 @@ cases! {
         a_block_of_the_default_heap_outlives_its_arena,
         finalize_all_reaches_the_handles_made_inside,
         an_entered_arena_is_busy_until_its_thread_leaves_or_exits,
+        a_live_token_never_looks_stale,
         a_stale_arena_is_an_error,
     ]
 }

@@ -123,6 +123,17 @@ fn the_report_never_goes_into_another_file() {
     assert_eq!(passes(command.env("TENURE_USAGE", "1")).stdout, "");
 }
 
+/// Bash takes an open close-on-exec descriptor for its own, and undoes an `exec` onto it.
+#[test]
+fn the_report_leaves_a_scripts_descriptors_alone() {
+    let script =
+        "for n in 10 99 100 200 256 999 1000; do eval \"exec $n>&1\"; echo -n x >&$n; done";
+    let mut bash = Command::new("bash");
+    bash.args(["-c", script]).env("TENURE_USAGE", "1");
+    let outcome = passes(bash.env("LD_PRELOAD", library(LIBRARY)));
+    assert_eq!(outcome.stdout, "xxxxxxx");
+}
+
 #[test]
 fn a_heapdef_applies_from_the_first_malloc() {
     let heapdef = "-DHEAPDEF=0,0,0,0,0,0,HPLOC_ANY";

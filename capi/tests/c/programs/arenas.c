@@ -94,6 +94,30 @@ CASE(an_entered_arena_is_busy_until_its_thread_leaves_or_exits)
     CHECK(tenure_arena_alloc(arena, 8) && tenure_arena_destroy(arena) == 0);
 }
 
+static HEAPID parent;
+static _Atomic int rounds;
+
+static void *reset_and_try_to_destroy(void *arena)
+{
+    for (; rounds < 20000; rounds++) {
+        CHECK(tenure_arena_reset(arena) == 0 || errno == EBUSY);
+        FAILS(hpdestroy(parent), -1, EBUSY);
+    }
+    return NULL;
+}
+
+CASE(a_live_token_never_looks_stale)
+{
+    pthread_t thread;
+    tenure_arena *arena = tenure_arena_create(parent = heap_with(0));
+    CHECK(pthread_create(&thread, NULL, reset_and_try_to_destroy, arena) == 0);
+    while (rounds < 20000) {
+        CHECK(tenure_arena_enter(arena) == 0 ? tenure_arena_leave() == 0 : errno == EBUSY);
+        CHECK(hppush(parent) == 0 ? hppop() == 0 : errno == EBUSY);
+    }
+    pthread_join(thread, NULL);
+}
+
 CASE(a_stale_arena_is_an_error)
 {
     tenure_arena *old = tenure_arena_create(HPDEFAULT);

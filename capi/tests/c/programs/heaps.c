@@ -122,6 +122,40 @@ CASE(a_fixed_heap_stays_in_its_area_and_gives_it_back)
     free(attr.area);
 }
 
+static HEAPID heap_in(char *area, unsigned size)
+{
+    _heap_attr attr = {0, 0, area, size, 0, 0, 0};
+    return hpcreate(&attr);
+}
+
+CASE(an_area_serves_one_heap_at_a_time)
+{
+    static char room[4 * MIB];
+    char *area = room + MIB;
+    HEAPID heap = heap_in(area, MIB);
+    FAILS(heap_in(area, MIB), NULL, EBUSY);
+    CHECK(strstr(hperror(), "area"));
+    FAILS(heap_in(area + MIB / 2, MIB), NULL, EBUSY);
+    FAILS(heap_in(room, 4 * MIB), NULL, EBUSY);
+    CHECK(heap_in(room, MIB) && heap_in(area + MIB, MIB));
+    CHECK(hpdestroy(heap) == 0 && heap_in(area, MIB));
+}
+
+CASE(a_heap_outlives_those_built_in_its_blocks)
+{
+    static char area[2 * MIB];
+    HEAPID heaps[4] = {heap_with(0)};
+    for (int round = 0; round < 2; round++) {
+        for (int i = 1; i < 4; i++)
+            CHECK((heaps[i] = heap_in(hpalloc(heaps[i - 1], MIB >> i), MIB >> i)));
+        for (int i = 0; i < 3; i++)
+            FAILS(hpdestroy(heaps[i]), -1, EBUSY);
+        for (int i = 3; i >= 0; i--)
+            CHECK(hpalloc(heaps[i], 8) && hpdestroy(heaps[i]) == 0);
+        heaps[0] = heap_in(area, sizeof area);
+    }
+}
+
 CASE(a_heap_with_an_overflow_outgrows_its_area)
 {
     static char area[128 * KIB];

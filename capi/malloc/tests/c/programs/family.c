@@ -129,6 +129,9 @@ CASE(alignments_are_met_or_refused)
     CHECK((block = memalign(odd, 8)) && (uintptr_t)block % 64 == 0 && memalign(zero, 8));
     CHECK((block = valloc(1)) && (uintptr_t)block % page == 0);
     CHECK(malloc_usable_size(pvalloc(page + 1)) >= 2 * page);
+    CHECK(tenure_arena_enter(tenure_arena_create(HPDEFAULT)) == 0);
+    for (size_t size = 1; size < 64; size++)
+        CHECK((block = memalign(2, size)) && (uintptr_t)block % 16 == 0);
 }
 
 CASE(the_usable_size_may_be_used_and_is_kept_by_realloc)

@@ -41,6 +41,6 @@ CASE(close_stderr)
 
 CASE(put_stdout_at_every_descriptor)
 {
-    for (int descriptor = 2; descriptor < 256; descriptor++)
+    for (int descriptor = 2; descriptor < 1024; descriptor++)
         CHECK(dup2(1, descriptor) == descriptor);
 }
