@@ -56,6 +56,8 @@ impl<T> Payload for Shared<T> {
     unsafe fn finalize(this: NonNull<Self>, _moved_out: bool) -> Option<Caught> {
         // SAFETY: the payload is never dropped. With no value and no line, it owns nothing.
         let value = locked(&unsafe { this.as_ref() }.0, |contents| {
+            // A last drop does not close first, and an empty line still has its buffer.
+            contents.line = VecDeque::new();
             contents.value.take()
         });
         guarded(|| drop(value))

@@ -171,3 +171,15 @@ fn threads_start_panic_and_exit_inside_a_heap() {
     }
     assert_empty_and_valid(&heap);
 }
+
+#[test]
+fn an_mvar_that_was_waited_on_leaves_nothing_in_the_library_heap() {
+    in_child(|| {
+        let wait_and_drop = || {
+            let brief = std::time::Duration::from_micros(1);
+            tenure::MVar::<u8>::empty().take_timeout(brief).unwrap_err();
+            tenure::__private::library().stats().live_blocks
+        };
+        assert_eq!(wait_and_drop(), wait_and_drop());
+    });
+}
