@@ -22,6 +22,7 @@ use super::sheet::{self, EMPTY, Room, Sheet, Slot};
 use super::stack::default_core;
 use super::standard::STANDARD;
 use super::watch;
+use crate::os::checker::{self, Event, span};
 use crate::space::MAX_BYTES;
 use crate::sync::plain::{AtomicUsize, compiler_fence};
 use crate::sync::relaxed::{Address, Flag, Word, raw};
@@ -379,6 +380,7 @@ fn take_from_top(sheet: &Sheet, layout: Layout) -> Option<NonNull<u8>> {
         sheet.top.set(top);
         return None;
     }
+    checker::tell(Event::Allowed(span(start, layout.size())));
     // SAFETY: only `EMPTY` has a null bottom, and nothing fits under its null top.
     Some(unsafe { NonNull::new_unchecked(start) })
 }

@@ -19,6 +19,7 @@ use super::error::{AllocCause, AllocError};
 use super::fault::Fault;
 use super::page::Page;
 use super::record::HeapCore;
+use crate::os::checker::{self, Event, RED_ZONE, span};
 use crate::space::{MAX_BYTES, SLICE};
 use crate::sync::heap::Exclusive;
 use crate::sync::relaxed::{Address, Flag, Word};
@@ -159,10 +160,11 @@ impl Sheet {
     #[inline(always)]
     pub(super) fn take_block(&self, size: usize, align: usize) -> Option<(NonNull<u8>, usize)> {
         let mask = (align - 1) | (MIN_ALIGN - 1);
+        let gap = if checker::is_running() { RED_ZONE } else { 0 };
         let start = self
             .bottom
             .get()
-            .map_addr(|bottom| (bottom + PREFIX + mask) & !mask);
+            .map_addr(|bottom| (bottom + gap + PREFIX + mask) & !mask);
         let usable = usable_for(size);
         self.extend(start, usable)?;
         self.made.add(1);
@@ -190,6 +192,10 @@ impl Sheet {
             return None;
         }
         self.exclusive.touch();
+        if checker::is_running() {
+            let added = self.bottom.get().addr().max(prefix(start).addr())..end.addr();
+            checker::tell(Event::Allowed(added));
+        }
         self.bottom.set(end);
         // SAFETY: the word before the block is its own, and is aligned.
         unsafe { prefix(start).write(usable ^ seal(start)) };
@@ -202,6 +208,8 @@ impl Sheet {
         self.top.set(self.ceiling.get());
         self.made.set(0);
         self.used_slots.set(0);
+        let storage = self.floor.get().addr()..self.ceiling.get().addr();
+        checker::tell(Event::Forbidden(storage));
     }
 
     fn page(&self) -> &'static Page {
@@ -314,6 +322,7 @@ fn refuse(page: &Page, start: *mut u8, size: usize) -> ! {
 /// `start` is a counted block of this usable size, which the caller is freeing.
 #[inline(always)]
 pub(super) unsafe fn mark_freed(start: *mut u8, usable: usize) {
+    checker::tell(Event::Forbidden(span(start, usable)));
     // SAFETY: the word before the block is its own.
     unsafe { prefix(start).write((usable | FREED) ^ seal(start)) };
 }

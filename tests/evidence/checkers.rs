@@ -8,7 +8,7 @@ use std::hint::black_box;
 use std::mem::MaybeUninit;
 use std::{env, slice, thread};
 
-use tenure::{Heap, Ptr};
+use tenure::{Arena, ForeignPtr, Heap, Ptr};
 
 use crate::support::{Outcome, child_outcome_through};
 
@@ -103,6 +103,48 @@ fn a_use_after_destroy_is_reported() {
         let stale = block(&heap, 64);
         // SAFETY: the one use that follows is the fault under test.
         unsafe { heap.destroy() }.unwrap();
+        read(stale);
+    });
+}
+
+#[test]
+fn a_use_of_an_object_after_its_last_drop_is_reported() {
+    assert_bad_access("free'd", || {
+        let stale = ForeignPtr::new(7_u8).as_ptr_unguarded();
+        read(stale);
+    });
+}
+
+fn block_in(arena: &Arena, size: usize) -> Ptr<u8> {
+    let layout = Layout::from_size_align(size, 1).unwrap();
+    arena.eval(|| tenure::alloc(layout)).unwrap()
+}
+
+#[test]
+fn an_overrun_in_an_arena_is_reported() {
+    assert_bad_access("Invalid read of size 1", || {
+        let arena = Arena::new();
+        let blocks = [24; 2].map(|size| block_in(&arena, size));
+        read(blocks[0].byte_offset(24));
+    });
+}
+
+#[test]
+fn a_use_after_free_in_an_arena_is_reported() {
+    assert_bad_access("Invalid read of size 1", || {
+        let arena = Arena::new();
+        let stale = block_in(&arena, 24);
+        free(stale);
+        read(stale);
+    });
+}
+
+#[test]
+fn a_use_after_reset_is_reported() {
+    assert_bad_access("Invalid read of size 1", || {
+        let mut arena = Arena::new();
+        let stale = Ptr::new(arena.alloc(7_u8));
+        arena.reset();
         read(stale);
     });
 }
