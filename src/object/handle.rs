@@ -73,6 +73,18 @@ impl Object {
         unsafe { Raw::new(NonNull::new_unchecked(header)) }
     }
 
+    /// The state, if this is the first handle and `counts` is all there is.
+    /// An owner that gets one has the object to itself.
+    #[inline]
+    fn state_if_sole(&self, counts: State) -> Option<State> {
+        if self.tagged.addr().get() & FIRST == 0 {
+            return None;
+        }
+        // ORDERING: Acquire pairs with the Release in `release` and `Borrow::drop`, so
+        // finalization follows every use.
+        Some(self.raw().state().load(Acquire)).filter(|state| state.is_only(counts))
+    }
+
     /// Another handle.
     #[inline]
     pub(crate) fn share(&self) -> Self {
@@ -137,6 +149,10 @@ impl Object {
     /// Adds a borrow to this handle, or hands it back if the object is closed.
     #[inline]
     pub(crate) fn into_hold(self) -> Result<Hold, Self> {
+        if let Some(state) = self.state_if_sole(State::HANDLE) {
+            self.raw().state().store(state.plus(State::BORROW));
+            return Ok(Hold(ManuallyDrop::new(self)));
+        }
         match self.enter(State::BORROW) {
             Ok(()) => Ok(Hold(ManuallyDrop::new(self))),
             Err(Closed) => Err(self),
@@ -224,12 +240,8 @@ impl Object {
     unsafe fn release(&self, counts: State) {
         let object = self.raw();
         audit::check_live(object);
-        // ORDERING: Acquire pairs with the Release below and in `Borrow::drop`, so
-        // finalization follows every use.
-        let is_sole =
-            self.tagged.addr().get() & FIRST != 0 && object.state().load(Acquire).is_only(counts);
         // SAFETY: nobody else can reach the object.
-        if is_sole && unsafe { teardown::try_end_plain(object) } {
+        if self.state_if_sole(counts).is_some() && unsafe { teardown::try_end_plain(object) } {
             return;
         }
         // ORDERING: Release pairs with the Acquire of whoever closes, frees or takes the object.

@@ -96,6 +96,12 @@ impl AtomicState {
         State(self.0.load(order))
     }
 
+    /// For an object that no other thread can reach.
+    #[inline]
+    pub(super) fn store(&self, state: State) {
+        self.0.store(state.0, Ordering::Relaxed);
+    }
+
     #[inline]
     pub(super) fn add(&self, counts: State, order: Ordering) -> State {
         State(self.0.fetch_add(counts.0, order))

@@ -1,8 +1,9 @@
 //! Threads that race on the same objects.
 
-use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Barrier};
+use std::time::Duration;
 use std::{panic, thread};
 
 use tenure::{Finalizable, ForeignPtr, Heap};
@@ -10,7 +11,7 @@ use tenure::{Finalizable, ForeignPtr, Heap};
 use crate::support::within;
 use crate::witness::OnDrop;
 
-const ROUNDS: usize = 3000;
+const ROUNDS: usize = 1000;
 
 /// What happened to one object.
 #[derive(Default)]
@@ -48,18 +49,13 @@ fn race(roles: &'static [Role]) {
         };
         let make = |record: &Arc<_>| ForeignPtr::with_finalizer(Arc::clone(record), finalizer);
         let handles: Vec<_> = heap.enter(|| records.iter().map(make).collect());
-        let arrivals = AtomicUsize::new(0);
+        let step = Barrier::new(roles.len());
         thread::scope(|scope| {
             for (role, handles) in roles.iter().zip(vec![handles; roles.len()]) {
-                let (records, arrivals, heap) = (&records, &arrivals, &heap);
+                let (records, step, heap) = (&records, &step, &heap);
                 scope.spawn(move || {
                     for (round, handle) in handles.into_iter().enumerate() {
-                        if round % 100 == 0 {
-                            arrivals.fetch_add(1, Relaxed);
-                            while arrivals.load(Relaxed) < (round / 100 + 1) * roles.len() {
-                                thread::yield_now();
-                            }
-                        }
+                        step.wait();
                         heap.enter(|| role(handle, &records[round]));
                     }
                 });
@@ -74,10 +70,16 @@ fn race(roles: &'static [Role]) {
     });
 }
 
+/// Lets the other roles run, even if they share this core.
+fn pause() {
+    thread::sleep(Duration::from_micros(1));
+}
+
 fn borrow(handle: Handle, _: &Arc<Record>) {
     for _ in 0..3 {
         _ = handle.with(|record| {
             record.borrowers.fetch_add(1, SeqCst);
+            pause();
             record.expect(record.value_ran.load(SeqCst) + record.added_ran.load(SeqCst) == 0);
             record.borrowers.fetch_sub(1, SeqCst);
         });
@@ -96,7 +98,7 @@ fn finalize(handle: Handle, _: &Arc<Record>) {
 
 #[test]
 fn with_add_finalize_and_drop_race_and_each_finalizer_runs_once() {
-    race(&[borrow, add, finalize, |handle, _| drop(handle)]);
+    race(&[borrow, add, finalize, finalize, |handle, _| drop(handle)]);
 }
 
 #[test]
@@ -104,9 +106,10 @@ fn last_drop_races_with_upgrades_and_additions() {
     race(&[add, |handle, record| {
         let weak = handle.downgrade();
         drop(handle);
-        weak.upgrade()
-            .map(|handle| borrow(handle, record))
-            .unwrap_or_default();
+        if let Some(handle) = weak.upgrade() {
+            record.expect(!handle.is_closed());
+            borrow(handle, record);
+        }
     }]);
 }
 
@@ -114,6 +117,7 @@ fn last_drop_races_with_upgrades_and_additions() {
 fn children_race_with_their_parents_finalize() {
     fn adopt(handle: Handle, record: &Arc<Record>) {
         let child = handle.child((), |(), record| record.ran_added());
+        pause();
         let is_handed_back = child.is_err_and(|mut error| error.take_value::<()>().is_some());
         record.accepted.fetch_add((!is_handed_back).into(), SeqCst);
     }
