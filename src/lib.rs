@@ -50,6 +50,7 @@ pub use usage::{HeapUsage, Usage, usage};
 pub use var::{MVar, MutVar};
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/epochs.md")]
 #[doc = include_str!("../docs/finalizers.md")]
 #[doc = include_str!("../docs/heaps.md")]
 #[doc = include_str!("../docs/signals.md")]

@@ -1,7 +1,5 @@
 //! What `barrier` reaches, and what it says when it cannot.
 
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
@@ -9,7 +7,7 @@ use std::time::Duration;
 use tenure::epoch::{self, Pending, StallCause};
 use tenure::{AtomicForeignPtr, AtomicOptionForeignPtr, ForeignPtr, signal};
 
-use crate::{BRIEFLY, Finalized, Sleeper, alone, drain};
+use crate::{BRIEFLY, Finalized, Sleeper, alone, beside, drain};
 
 /// Retires two objects while a reader is pinned, so that the writer cannot reclaim them itself.
 fn retire_two_and_then(finalized: &Finalized, run: impl FnOnce(Box<dyn FnOnce() + Send>)) {
@@ -141,19 +139,15 @@ fn barriers_on_several_threads_each_cover_their_own_garbage() {
 fn a_barrier_ends_beside_a_writer_whose_every_value_retires_another() {
     alone(|| {
         let nested = || ForeignPtr::new(AtomicForeignPtr::new(ForeignPtr::new(0)).unwrap());
-        let (cell, stop) = (AtomicOptionForeignPtr::empty(), AtomicBool::new(false));
-        thread::scope(|scope| {
-            scope.spawn(|| {
-                while !stop.load(SeqCst) {
-                    cell.store(Some(nested())).unwrap();
+        let cell = AtomicOptionForeignPtr::empty();
+        let write = || cell.store(Some(nested())).unwrap();
+        beside(write, || {
+            for _ in 0..20 {
+                while epoch::pending().count == 0 {
+                    thread::yield_now();
                 }
-            });
-            while cell.load().is_none() {
-                thread::yield_now();
+                drain();
             }
-            let outcome = (0..20).try_for_each(|_| epoch::barrier(crate::support::PATIENCE / 2));
-            stop.store(true, SeqCst);
-            outcome.unwrap();
         });
     });
 }

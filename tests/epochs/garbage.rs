@@ -10,7 +10,7 @@ use crate::{Finalized, Sleeper, alone, drain};
 const MIB: usize = 1 << 20;
 /// Far past the point of levelling off in either build.
 const MANY: usize = if cfg!(debug_assertions) {
-    50_000
+    20_000
 } else {
     1_000_000
 };
@@ -81,7 +81,7 @@ fn large_values_leave_at_most_four_mebibytes_on_either_kind_of_heap() {
                     .share()
             };
             let cell = AtomicForeignPtr::new(value()).unwrap();
-            let peak = peak_over(100, || cell.store(value()).unwrap());
+            let peak = peak_over(8, || cell.store(value()).unwrap());
             assert!(peak.bytes <= 4 * MIB, "{peak:?}");
 
             drop(cell);

@@ -1,10 +1,10 @@
 //! Cells in signal handlers and real-time code.
 
 use std::sync::Mutex;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::thread;
 use std::time::Duration;
-use std::{mem, ptr, thread};
 
 use tenure::epoch::{self, StallCause};
 use tenure::{
@@ -12,24 +12,15 @@ use tenure::{
     realtime, signal,
 };
 
-use crate::{Finalized, alone, drain};
+use crate::handlers::{Timer, install, run_as_handler};
+use crate::{Finalized, alone, beside, drain};
 
-/// Each value repeats one number, which its finalizer's successor would overwrite.
+/// Each value repeats one number, so a block that is reused too soon shows.
 type Version = [usize; 8];
 
 static CELL: AtomicOptionForeignPtr<Version> = AtomicOptionForeignPtr::empty();
 static WHOLE: AtomicUsize = AtomicUsize::new(0);
 static TORN: AtomicUsize = AtomicUsize::new(0);
-
-fn install(signal: libc::c_int, handler: extern "C" fn(libc::c_int)) {
-    // SAFETY: an all-zero action is valid, and `handler` has the signature that it implies.
-    unsafe {
-        let mut action: libc::sigaction = mem::zeroed();
-        action.sa_sigaction = handler as libc::sighandler_t;
-        action.sa_flags = libc::SA_RESTART;
-        assert_eq!(libc::sigaction(signal, &action, ptr::null_mut()), 0);
-    }
-}
 
 /// Starts a test's counts, and returns the finalizations of the first value.
 fn fill_cell() -> Finalized {
@@ -55,30 +46,6 @@ fn store_next() {
     CELL.store(Some(value)).unwrap();
 }
 
-extern "C" fn load_and_store(_: libc::c_int) {
-    signal::scope(|| read_around(store_next));
-}
-
-/// Runs `body` while another thread keeps replacing the cell's value.
-fn beside_a_writer(body: impl FnOnce()) {
-    struct Stop<'a>(&'a AtomicBool);
-    impl Drop for Stop<'_> {
-        fn drop(&mut self) {
-            self.0.store(true, SeqCst);
-        }
-    }
-    let stop = AtomicBool::new(false);
-    thread::scope(|scope| {
-        scope.spawn(|| {
-            while !stop.load(SeqCst) {
-                store_next();
-            }
-        });
-        let _stop = Stop(&stop);
-        body();
-    });
-}
-
 fn assert_all_whole_and_reclaimed(at_least: usize) {
     CELL.store(None).unwrap();
     drain();
@@ -96,14 +63,12 @@ fn a_handler_loads_a_live_value_and_its_last_drop_waits_for_run_deferred() {
         });
     }
     alone(|| {
-        install(libc::SIGUSR1, drop_and_load);
         fill_cell();
         let finalized = Finalized::default();
-        beside_a_writer(|| {
+        beside(store_next, || {
             for round in 0..100 {
                 *LAST_HANDLE.lock().unwrap() = Some(finalized.object(0));
-                // SAFETY: the handler is installed.
-                unsafe { libc::raise(libc::SIGUSR1) };
+                run_as_handler(drop_and_load);
                 assert_eq!(finalized.count(), round);
                 assert_eq!((signal::run_deferred(), finalized.count()), (1, round + 1));
             }
@@ -114,36 +79,34 @@ fn a_handler_loads_a_live_value_and_its_last_drop_waits_for_run_deferred() {
 
 #[test]
 fn handlers_load_and_store_while_their_thread_does() {
+    static HANDLED: AtomicUsize = AtomicUsize::new(0);
+    extern "C" fn load_and_store(_: libc::c_int) {
+        // A handler that is slower than the timer must not starve its thread for ever.
+        if HANDLED.fetch_add(1, SeqCst) < 1000 {
+            signal::scope(|| read_around(store_next));
+        }
+    }
     alone(|| {
         install(libc::SIGUSR1, load_and_store);
         fill_cell();
-        // SAFETY: it has no conditions.
-        let target = unsafe { libc::pthread_self() } as usize;
-        thread::scope(|scope| {
-            let sender = scope.spawn(|| {
-                for _ in 0..2000 {
-                    // SAFETY: the target outlives this scope, and the handler is installed.
-                    unsafe { libc::pthread_kill(target as libc::pthread_t, libc::SIGUSR1) };
-                    thread::sleep(Duration::from_micros(20));
-                }
-            });
-            while !sender.is_finished() {
-                read_around(|| ());
-                store_next();
-            }
-        });
-        assert_all_whole_and_reclaimed(1);
+        let timer = Timer::every(Duration::from_micros(200), libc::SIGUSR1);
+        while HANDLED.load(SeqCst) < 1000 {
+            read_around(|| ());
+            store_next();
+        }
+        drop(timer);
+        assert_all_whole_and_reclaimed(1000);
     });
 }
 
 #[test]
 fn a_scope_neither_reclaims_nor_waits() {
+    type Enter<'a> = &'a dyn Fn(&dyn Fn());
     alone(|| {
         let queue = Queue::new();
-        let scopes: [&dyn Fn(&dyn Fn()); 2] = [&|body| signal::scope(body), &|body| {
-            realtime::scope(&queue, body)
-        }];
-        for scope in scopes {
+        let in_signal: Enter = &|body| signal::scope(body);
+        let in_realtime: Enter = &|body| realtime::scope(&queue, body);
+        for scope in [in_signal, in_realtime] {
             let finalized = fill_cell();
             scope(&|| {
                 (0..500).for_each(|_| read_around(store_next));
