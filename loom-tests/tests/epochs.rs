@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::{Arc, atomic};
 use std::time::Duration;
 
-use loom::sync::atomic::AtomicPtr;
+use loom::sync::atomic::{AtomicBool, AtomicPtr};
 use loom::sync::mpsc;
 use loom::thread::{self, JoinHandle};
 use loom_tests::{Canary, Outcomes};
@@ -215,18 +215,55 @@ fn two_updates_both_count() {
 fn a_barrier_returns_only_after_another_threads_finalizer() {
     static RECLAIMED: Outcomes = Outcomes::new();
     tenure::model(|| {
-        let shared = Shared::new();
-        signal::scope(|| shared.store(1));
-        let collector = shared.spawn(Code::Normal, |shared| {
-            let before = shared.finalized();
-            epoch::collect();
-            RECLAIMED.note(before < shared.finalized());
+        let (main, ran) = (thread::current().id(), Arc::new(AtomicBool::new(false)));
+        let object = ForeignPtr::with_finalizer(Arc::clone(&ran), move |ran| {
+            RECLAIMED.note(thread::current().id() != main);
+            ran.store(true, Relaxed);
         });
+        signal::scope(|| drop(AtomicForeignPtr::new(object).unwrap()));
+        let collector = Worker::spawn(epoch::collect);
         epoch::barrier(PATIENCE).unwrap();
-        assert_eq!((shared.finalized(), epoch::pending().count), (1, 0));
+        assert!(ran.load(Relaxed) && epoch::pending().count == 0);
         join([collector]);
     });
-    RECLAIMED.assert_both("the value went during the other thread's collect");
+    RECLAIMED.assert_both("the other thread ran the finalizer");
+}
+
+/// crossbeam collects on a thread's first pin, so a third thread may be the one that sees the
+/// reader leave. The steps are put in order behind loom's back, which synchronizes nothing.
+#[test]
+fn another_threads_pin_may_end_the_grace_period() {
+    static STEP: atomic::AtomicUsize = atomic::AtomicUsize::new(0);
+    static RECLAIMED: atomic::AtomicBool = atomic::AtomicBool::new(false);
+    fn step<R>(number: usize, work: impl FnOnce() -> R) -> R {
+        while STEP.load(Relaxed) != number {
+            thread::yield_now();
+        }
+        if number == 3 {
+            loom::explore();
+        }
+        let result = work();
+        STEP.store((number + 1) % 5, Relaxed);
+        result
+    }
+    tenure::model(|| {
+        // Searching the waits of the first steps would never end.
+        loom::stop_exploring();
+        // A first pin moves the epoch on, so the writer and the reader get theirs done.
+        drop(epoch::pin());
+        let shared = Shared::new();
+        let reader = shared.spawn(Code::Normal, |shared| {
+            drop(epoch::pin());
+            let loaded = step(0, || shared.cell.load());
+            step(2, move || assert_eq!(loaded.get(), 0));
+        });
+        let passer_by = Worker::spawn(|| step(3, || drop(epoch::pin())));
+        step(1, || shared.store(1));
+        step(4, epoch::collect);
+        RECLAIMED.fetch_or(shared.finalized() == 1, Relaxed);
+        join([reader, passer_by]);
+    });
+    assert!(RECLAIMED.load(Relaxed));
 }
 
 /// One thread unlinks a raw block and gives it to `dispose`, one reads it, and one collects.

@@ -6,9 +6,14 @@
 //! - No list belongs to a thread, so one that sleeps or exits strands nothing.
 //! - An entry is counted from before it is pushed until after it is released.
 
-use core::cell::{Cell, OnceCell};
+#[cfg(not(tenure_model))]
+use core::cell::Cell;
+use core::cell::OnceCell;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+#[cfg(tenure_model)]
+use loom::cell::Cell;
 
 use crate::os::thread::ThreadId;
 use crate::sync::{AtomicPtr, global, plain};
@@ -134,6 +139,7 @@ impl Tally {
     fn add(&self, count: usize, bytes: usize) {
         // ORDERING: Release pairs with the Acquire in `read`. Whoever sees a release
         // counted also sees its retirement counted, so the difference is never negative.
+        // No model can fail without them, since the tallies are real atomics there.
         self.count.fetch_add(count, Release);
         self.bytes.fetch_add(bytes, Release);
     }

@@ -30,7 +30,7 @@ struct LazyCollector(plain::AtomicPtr<Collector>);
 impl LazyCollector {
     fn get(&self) -> &Collector {
         // ORDERING: Acquire pairs with the exchange below, and sees the finished collector.
-        // These are real atomics in a model too, whose collector is made before its threads.
+        // No model can fail without them: its collector is made before its threads.
         let mut shared = self.0.load(Acquire);
         if shared.is_null() {
             let ours = Box::into_raw(Box::new(Collector::new()));

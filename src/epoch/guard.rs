@@ -97,6 +97,8 @@ fn pay_what_is_owed() {
 /// A handler may call this inside `signal::scope`. Outside a scope it may allocate.
 #[inline]
 pub fn pin() -> Guard {
+    #[cfg(tenure_model)]
+    crate::heap::ledger::cross_paths();
     let pinned = Scope::current().is_normal().then(clock::pin).flatten();
     let hold = pinned.map_or_else(|| Hold::Counter(counters::Raised::new()), Hold::Clock);
     change_word(|word| word.wrapping_add(GUARD));

@@ -1,17 +1,19 @@
 //! A model's account of each block, which finds leaks and double frees.
 //!
 //! Only a model's build has it, so unlike the rest of the heap it may allocate and panic.
-//! All of a model's threads run on one real thread, and loom does not see the ledger.
+//! All of a model's threads run on one real thread, and loom does not see the account.
 
 #![cfg_attr(tenure_loom_heap, allow(dead_code, reason = "no hook calls it there"))]
 
 use core::cell::RefCell;
 use core::fmt::{self, Write};
 use core::ptr::{self, NonNull};
+use core::sync::atomic::Ordering::Relaxed;
 use std::collections::BTreeMap;
 
 use super::record::{HeapCore, Stage};
 use super::standard::LIBRARY;
+use crate::sync::{AtomicUsize, global};
 
 /// Fills a freed block, so that a reader who comes too late finds nonsense.
 const POISON: u8 = 0xDE;
@@ -64,6 +66,10 @@ struct Ledger {
     allocations: usize,
 }
 
+global! {
+    static CROSSINGS: AtomicUsize = AtomicUsize::new(0);
+}
+
 std::thread_local! {
     static LEDGER: RefCell<Ledger> = RefCell::default();
 }
@@ -103,11 +109,24 @@ pub(super) fn freeing(start: NonNull<u8>) {
 pub(super) fn freed(start: NonNull<u8>, usable: usize) {
     // SAFETY: the heap is freeing the block, and has not yet put anything of its own in it.
     unsafe { start.write_bytes(POISON, usable.min(POISONED_BYTES)) };
+    let is_raw = |line: &Line| !line.is_object && !line.is_ours();
+    if LEDGER.with_borrow(|ledger| ledger.lines.get(&start.addr().get()).is_some_and(is_raw)) {
+        cross_paths();
+    }
+}
+
+/// Called on each pin, and once a user's raw block is poisoned. loom tries both orders of two
+/// steps only if they touch the same atomic, and it sees neither a raw read nor a free.
+pub(crate) fn cross_paths() {
+    if super::watch::IS_ON {
+        CROSSINGS.fetch_add(1, Relaxed);
+    }
 }
 
 /// Begins an execution's account.
 pub(crate) fn open() {
     LEDGER.take();
+    cross_paths();
 }
 
 /// Describes the blocks and objects that are still live, if there are any.

@@ -125,7 +125,8 @@ pub(crate) fn take() -> Retired {
     if RETIRED.top.load(Relaxed) == END {
         return Retired(END);
     }
-    // ORDERING: Acquire pairs with the Release in `push`.
+    // ORDERING: Acquire pairs with the Release in `push`. No model can fail without it, because
+    // the grace period's fence also comes between this and the first use of a link.
     Retired(RETIRED.top.swap(END, Acquire))
 }
 

@@ -125,7 +125,11 @@ fn barriers_on_several_threads_each_cover_their_own_garbage() {
                 scope.spawn(|| {
                     let finalized = Finalized::default();
                     for round in 1..=100 {
-                        drop(AtomicForeignPtr::new(finalized.object(round)).unwrap());
+                        let slow = ForeignPtr::with_finalizer(finalized.object(()), |_held| {
+                            thread::sleep(Duration::from_micros(100));
+                        });
+                        signal::scope(|| drop(AtomicForeignPtr::new(slow).unwrap()));
+                        thread::sleep(Duration::from_micros(100));
                         drain();
                         assert_eq!(finalized.count(), round);
                     }

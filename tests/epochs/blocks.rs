@@ -125,6 +125,7 @@ fn a_retired_block_outlives_its_heaps_last_handle() {
         unsafe { tenure::free(block) };
         drop(heap);
         thread::spawn(epoch::collect).join().unwrap();
+        assert_eq!(epoch::pending().count, 1);
         // SAFETY: we were pinned when the block was freed.
         assert!(unsafe { is_filled(block, 4096, 0xAB) });
         drop(guard);

@@ -109,7 +109,10 @@ fn a_scope_neither_reclaims_nor_waits() {
         for scope in [in_signal, in_realtime] {
             let finalized = fill_cell();
             scope(&|| {
-                (0..500).for_each(|_| read_around(store_next));
+                for _ in 0..250 {
+                    read_around(store_next);
+                    store_next();
+                }
                 epoch::collect();
                 let stalled = epoch::barrier(Duration::MAX).unwrap_err();
                 assert_eq!(
@@ -120,7 +123,7 @@ fn a_scope_neither_reclaims_nor_waits() {
             assert_eq!((finalized.count(), queue.drain()), (0, 0));
             epoch::collect();
             assert_eq!(finalized.count(), 1);
-            assert_all_whole_and_reclaimed(500);
+            assert_all_whole_and_reclaimed(250);
         }
     });
 }

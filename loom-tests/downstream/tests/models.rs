@@ -171,6 +171,30 @@ mod model {
     }
 
     #[test]
+    fn the_blocks_of_a_destroyed_heap_or_a_reset_arena_are_not_leaks() {
+        tenure::model(|| {
+            let heap = Heap::new().unwrap();
+            heap.alloc(Layout::new::<u64>()).unwrap();
+            // SAFETY: the block is not used again.
+            assert!(unsafe { heap.destroy() }.is_ok());
+
+            let mut arena = tenure::Arena::new();
+            arena.alloc(arena.eval(|| ForeignPtr::new(1)));
+            arena.reset();
+        });
+    }
+
+    #[test]
+    #[should_panic(expected = "second finalization")]
+    fn a_handle_dropped_twice_fails() {
+        tenure::model(|| {
+            let object = ForeignPtr::with_finalizer(1, drop);
+            // SAFETY: none; the model stops the second drop before it does anything.
+            drop(unsafe { std::ptr::read(&object) });
+        });
+    }
+
+    #[test]
     #[should_panic(expected = "still pinned")]
     fn a_forgotten_guard_fails() {
         tenure::model(|| {
