@@ -94,7 +94,7 @@ impl Heap {
         if Self::standard().name() == Some(name) {
             return Some(Self::standard().clone());
         }
-        let name = Name::new(name).filter(|_| Scope::current().is_normal())?;
+        let name = <Name>::new(name).filter(|_| Scope::current().is_normal())?;
         let bearer = heap::in_library(|| NAMES.get(&name).map(|bearer| *bearer))?;
         Self::upgrade(bearer.core, bearer.serial)
     }

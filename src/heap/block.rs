@@ -71,6 +71,21 @@ impl Block {
         }
     }
 
+    /// Links each block from this one on to the next, as far as `last`.
+    ///
+    /// # Safety
+    ///
+    /// The two are a whole number of blocks of `size` apart, and all of those are the caller's.
+    #[inline]
+    pub(super) unsafe fn link_up_to(mut self, last: Self, size: usize, key: Key) {
+        while self != last {
+            // SAFETY: there is another block up to `last`.
+            let next = unsafe { self.0.add(size) };
+            self.link(next.as_ptr(), key);
+            self.0 = next;
+        }
+    }
+
     /// The block after this free one, or `None` if something has written to it.
     #[inline(always)]
     pub(super) fn next(self, key: Key) -> Option<*mut u8> {

@@ -14,8 +14,9 @@ use core::iter;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use super::alloc::{Order, Purpose};
+use super::class::MIN_ALIGN;
 use super::error::{AllocCause, AllocError};
+use super::order::{Order, Purpose};
 use super::page::Page;
 use super::record::HeapCore;
 use super::sheet::{self, EMPTY, Room, Sheet, Slot};
@@ -315,29 +316,25 @@ impl Cursors {
         bump.rewind();
     }
 
-    /// Allocates a counted block.
+    /// Allocates a counted block, if that needs no slot, no padding and no other sheet.
     #[inline(always)]
-    pub(super) fn fill(self, layout: Layout, order: Order) -> Result<NonNull<u8>, AllocError> {
-        let bump = &self.0.bump;
-        let is_simple =
-            order.purpose != Purpose::Object && layout.size() | layout.align() <= MAX_BYTES;
-        if let Some(busy) = is_simple.then(|| bump.try_busy()).flatten() {
-            if let Some(block) = self
-                .sheet(&bump.for_blocks)
-                .take_block(layout.size(), layout.align())
-            {
-                return Ok(self.hand_out(busy, block, order));
-            }
+    pub(super) fn try_fill(self, layout: Layout, order: Order) -> Option<NonNull<u8>> {
+        if order.purpose == Purpose::Object || layout.align() > MIN_ALIGN {
+            return None;
         }
-        self.fill_slowly(layout, order)
+        let busy = self.0.bump.try_busy()?;
+        let block = self
+            .sheet(&self.0.bump.for_blocks)
+            .take_block(layout.size(), MIN_ALIGN)?;
+        Some(self.hand_out(busy, block, order))
     }
 
-    #[cold]
+    /// Allocates a counted block.
     #[inline(never)]
-    fn fill_slowly(self, layout: Layout, order: Order) -> Result<NonNull<u8>, AllocError> {
+    pub(super) fn fill(self, layout: Layout, order: Order) -> Result<NonNull<u8>, AllocError> {
         let Some(busy) = self.0.bump.try_busy() else {
             // SAFETY: the standard heap always has a handle.
-            return unsafe { STANDARD.fill(layout, order) };
+            return unsafe { STANDARD.fill_order(layout, order) };
         };
         if layout.size().max(layout.align()) > MAX_BYTES {
             return Err(AllocCause::TooLarge.into());
@@ -434,10 +431,10 @@ unsafe fn free_from_afar(page: &'static Page, usable: usize) {
 }
 
 /// Grows a live block of a bump page where it is, if it is the newest and this is its `eval`.
-#[inline]
+#[inline(always)]
 pub(super) fn try_grow(page: &Page, start: NonNull<u8>, usable: usize, size: usize) -> bool {
     // A watcher knows a block by the size that it was made with.
-    let Some(busy) = busy_if_local(page).filter(|_| size <= MAX_BYTES && !watch::IS_ON) else {
+    let Some(busy) = busy_if_local(page).filter(|_| !watch::IS_ON) else {
         return false;
     };
     // SAFETY: this thread has the arena, so its cursor is at `EMPTY` or at one of its sheets.

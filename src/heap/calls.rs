@@ -3,8 +3,8 @@
 use core::alloc::Layout;
 use core::ptr::NonNull;
 
-use super::alloc::{Order, Purpose};
 use super::error::AllocError;
+use super::order::{Fixed, Global, Plain, Zeroed};
 use super::resize;
 use super::stack::default_core;
 use super::thread::Thread;
@@ -91,59 +91,55 @@ pub unsafe fn realloc(block: Ptr<u8>, layout: Layout) -> Result<Ptr<u8>, AllocEr
         return alloc(layout);
     };
     // SAFETY: the caller vouches for the block.
-    unsafe { resize::resize(start, usize::MAX, layout, None, Purpose::Plain) }.map(Ptr::from)
+    unsafe { resize::in_own_heap::<Plain>(start, usize::MAX, layout) }.map(Ptr::from)
 }
 
 /// Allocates from the default heap for C. Null means failure.
 #[inline(always)]
 pub fn malloc(layout: Layout) -> *mut u8 {
-    from_default(layout, Order::new(Purpose::Plain))
+    from_default::<Plain>(layout)
 }
 
 /// Like [`malloc`], but the block reads as zero.
 #[inline(always)]
 pub fn malloc_zeroed(layout: Layout) -> *mut u8 {
-    from_default(layout, Order::new(Purpose::Plain).zeroed())
+    from_default::<Zeroed<Plain>>(layout)
 }
 
 /// Allocates from the default heap for Rust's global allocator. Null means failure.
-#[cfg(not(tenure_model))]
+#[cfg_attr(
+    tenure_model,
+    allow(dead_code, reason = "a model's `Tenure` is the system's")
+)]
 #[inline(always)]
 pub(crate) fn global_alloc(layout: Layout, is_zeroed: bool) -> *mut u8 {
-    from_default(
-        layout,
-        Order {
-            is_zeroed,
-            ..Order::new(Purpose::Global)
-        },
-    )
+    match is_zeroed {
+        true => from_default::<Zeroed<Global>>(layout),
+        false => from_default::<Global>(layout),
+    }
 }
 
 #[inline(always)]
-fn from_default(layout: Layout, order: Order) -> *mut u8 {
+fn from_default<F: Fixed>(layout: Layout) -> *mut u8 {
     // SAFETY: the default heap always has a handle.
-    unsafe { default_core().fill_or_null(layout, order) }
+    unsafe { default_core().fill_or_null::<F>(layout) }
 }
 
-/// Resizes a block for a global allocator, keeping at most `kept` bytes.
+/// Resizes a block for Rust's global allocator, keeping at most `kept` bytes.
 ///
 /// # Safety
 ///
 /// `block` is a live block, which after a success is not used again.
-#[cfg(not(tenure_model))]
+#[cfg_attr(
+    tenure_model,
+    allow(dead_code, reason = "a model's `Tenure` is the system's")
+)]
 #[inline]
 pub(crate) unsafe fn global_realloc(block: *mut u8, kept: usize, layout: Layout) -> *mut u8 {
     // SAFETY: the caller vouches for the block.
-    unsafe {
-        resize::resize(
-            NonNull::new_unchecked(block),
-            kept,
-            layout,
-            None,
-            Purpose::Global,
-        )
-    }
-    .map_or(core::ptr::null_mut(), NonNull::as_ptr)
+    let resized =
+        unsafe { resize::in_own_heap::<Global>(NonNull::new_unchecked(block), kept, layout) };
+    resized.map_or(core::ptr::null_mut(), NonNull::as_ptr)
 }
 
 /// Touches the calling thread's locals, and gives it its record.

@@ -80,21 +80,20 @@ impl Location {
 
 /// A heap's name, kept inline so that a fault's report allocates nothing. Empty if it has none.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Name {
-    bytes: [u8; Self::MAX],
+pub(crate) struct Name<const MAX: usize = 128> {
+    bytes: [u8; MAX],
     length: u8,
 }
 
-impl Name {
-    const MAX: usize = 128;
+impl<const MAX: usize> Name<MAX> {
     pub(super) const NONE: Self = Self {
-        bytes: [0; Self::MAX],
+        bytes: [0; MAX],
         length: 0,
     };
 
     /// `None` if the text is too long.
     pub(crate) const fn new(text: &str) -> Option<Self> {
-        if text.len() > Self::MAX {
+        if text.len() > MAX {
             return None;
         }
         let mut name = Self::NONE;
@@ -105,13 +104,19 @@ impl Name {
         Some(name)
     }
 
+    /// As many whole characters as fit.
+    pub(super) fn shortened<const LESS: usize>(&self) -> Name<LESS> {
+        let mut starts = (0..=LESS).rev().filter_map(|end| self.as_str().get(..end));
+        starts.next().and_then(Name::new).unwrap_or(Name::NONE)
+    }
+
     pub(crate) fn as_str(&self) -> &str {
         let bytes = self.bytes.get(..self.length.into()).unwrap_or_default();
         core::str::from_utf8(bytes).unwrap_or_default()
     }
 }
 
-impl fmt::Debug for Name {
+impl<const MAX: usize> fmt::Debug for Name<MAX> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.as_str().fmt(f)
     }

@@ -73,7 +73,8 @@ impl Fault {
 pub struct Corruption {
     pub(super) fault: Fault,
     pub(super) address: usize,
-    pub(super) heap: Name,
+    /// Short enough for a `Result` to stay cheap.
+    pub(super) heap: Name<63>,
 }
 
 impl Corruption {

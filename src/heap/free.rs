@@ -59,19 +59,22 @@ pub(super) unsafe fn free<const IS_OBJECT: bool>(start: *mut u8) {
             return free_without_bin(start, entry, IS_OBJECT);
         }
         if thread.is_busy() {
-            return free_elsewhere(start, IS_OBJECT);
+            return free_elsewhere(start, entry, IS_OBJECT);
         }
         let (lane, bin) = Lane::with_bin(bin);
         if !thread.enter(lane) {
             thread.leave();
-            return free_elsewhere(start, IS_OBJECT);
+            return free_elsewhere(start, entry, IS_OBJECT);
         }
         if IS_OBJECT {
             lane.objects.sub(1);
         }
         let (block, key) = (Block::new(NonNull::new_unchecked(start)), lane.key());
         let is_cached = if key.is_on() {
-            if !Page::of_live(entry).is_block_start(block.addr()) || block.is_marked(key) {
+            // Only the library frees an object, and it needs no checking.
+            if !IS_OBJECT
+                && (!Page::of_live(entry).is_block_start(block.addr()) || block.is_marked(key))
+            {
                 report(start);
             }
             lane.try_push(bin, block, key)
@@ -89,18 +92,37 @@ pub(super) unsafe fn free<const IS_OBJECT: bool>(start: *mut u8) {
 #[cold]
 #[inline(never)]
 unsafe fn overflow(block: Block, entry: &map::Entry, lane: &'static Lane, thread: &Thread) {
+    #[inline(never)]
+    unsafe fn with_reshelving(
+        block: Block,
+        page: &'static Page,
+        lane: &'static Lane,
+        thread: &Thread,
+    ) {
+        // SAFETY: the thread is in the page's lane.
+        unsafe { lane.put_in_small_page(page, block) };
+        thread.leave_and_yield(lane);
+    }
+
     // SAFETY: the thread is in the lane, and the entry is that of the block's small page.
-    unsafe { lane.put_in_small_page(Page::of_live(entry), block) };
+    unsafe {
+        let page = Page::of_live(entry);
+        // Keeping the rare case out of line spares the common one a stack frame.
+        if page.is_full() || page.used.get() == 1 {
+            return with_reshelving(block, page, lane, thread);
+        }
+        lane.chain_to_page(page, block, block, 1);
+    }
     thread.leave_and_yield(lane);
 }
 
 /// Frees a plain block of a small page whose lane the thread cannot enter.
 #[cold]
 #[inline(never)]
-unsafe fn free_elsewhere(start: *mut u8, is_object: bool) {
+unsafe fn free_elsewhere(start: *mut u8, entry: &map::Entry, is_object: bool) {
     // SAFETY: the caller gives up a live block, and its entry has a bin.
     unsafe {
-        let page = Page::of_live(map::entry(start.addr()).unwrap_unchecked());
+        let page = Page::of_live(entry);
         let (block, key) = (Block::new(NonNull::new_unchecked(start)), page.lane().key());
         if watch::IS_ON
             || (key.is_on() && (!page.is_block_start(block.addr()) || block.is_marked(key)))
@@ -117,10 +139,12 @@ unsafe fn free_elsewhere(start: *mut u8, is_object: bool) {
 unsafe fn free_without_bin(start: *mut u8, entry: &map::Entry, is_object: bool) {
     // SAFETY: the caller gives up a live block.
     unsafe {
-        match Page::of(entry).filter(|page| page.kind() == Kind::Bump && !watch::IS_ON) {
-            Some(page) => bump::free(page, start, sheet::checked_size(page, start)),
-            None => free_slowly(start, is_object),
+        if let Some(page) = Page::of(entry).filter(|page| page.is(Kind::Bump) && !watch::IS_ON) {
+            if let Some(usable) = sheet::live_size(page, start) {
+                return bump::free(page, start, usable);
+            }
         }
+        free_slowly(start, is_object);
     }
 }
 

@@ -8,10 +8,10 @@ use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::Relaxed;
 use core::{fmt, pin};
 
-use super::alloc::{Order, Purpose};
 use super::builder::HeapBuilder;
 use super::error::{AllocError, HeapError};
 use super::fault::Corruption;
+use super::order::{Fixed, Plain, Zeroed};
 use super::page::Page;
 use super::record::{HeapCore, bar};
 use super::stack::{self, Frame};
@@ -102,7 +102,7 @@ impl Heap {
     #[inline]
     pub fn alloc_zeroed(&self, layout: Layout) -> Result<Ptr<u8>, AllocError> {
         // SAFETY: `self` is a handle.
-        unsafe { self.0.fill(layout, Order::new(Purpose::Plain).zeroed()) }.map(Ptr::from)
+        unsafe { self.0.fill::<Zeroed<Plain>>(layout) }.map(Ptr::from)
     }
 
     /// Resizes a block of any heap, and moves it into this one. Null allocates.
@@ -119,7 +119,7 @@ impl Heap {
             return self.alloc(layout);
         };
         // SAFETY: the caller vouches for the block, and `self` is a handle.
-        unsafe { resize::resize(start, usize::MAX, layout, Some(self.0), Purpose::Plain) }
+        unsafe { resize::resize(start, usize::MAX, layout, Some(self.0), Plain::ORDER) }
             .map(Ptr::from)
     }
 

@@ -4,21 +4,13 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use super::error::{AllocCause, AllocError};
 use super::lane::{LANES, Lane, NO_LANE};
+use super::order::Access;
 use super::record::HeapCore;
 use super::thread::{Thread, Ticket};
 use super::watch;
 use crate::os::scope::Scope;
 use crate::sync::heap::{note_read, note_write};
 use crate::sync::relaxed::raw;
-
-/// Whether a caller has a handle to the heap, or only a live block in it.
-///
-/// Without a handle it must not bind a lane, for the heap's last sweep may be over.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Access {
-    Handle,
-    Block,
-}
 
 /// The use of a lane until this is dropped.
 pub(super) struct Hold {

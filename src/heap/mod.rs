@@ -22,6 +22,7 @@ mod lane;
 #[cfg(tenure_model)]
 pub(crate) mod ledger;
 mod life;
+mod order;
 mod page;
 mod plan;
 mod record;
@@ -30,6 +31,7 @@ mod resize;
 pub(crate) mod retired;
 #[cfg(all(tenure_model, tenure_loom_heap))]
 pub mod rig;
+mod serve;
 mod sheet;
 mod stack;
 mod standard;

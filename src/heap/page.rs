@@ -206,6 +206,11 @@ impl Page {
         }
     }
 
+    #[inline(always)]
+    pub(super) fn is(&self, kind: Kind) -> bool {
+        self.kind.get() == kind as u8
+    }
+
     /// The class of a small page.
     #[inline(always)]
     pub(super) fn class(&self) -> SizeClass {

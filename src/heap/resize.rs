@@ -3,16 +3,19 @@
 use core::alloc::Layout;
 use core::ptr::{self, NonNull};
 
-use super::alloc::{Order, Purpose};
-use super::bump;
+use super::block::Block;
+use super::bump::{self, Cursors};
+use super::class::{MIN_ALIGN, SizeClass};
 use super::config::Checks;
 use super::error::AllocError;
 use super::free::{Found, free_block, owner_of};
-use super::hold::Access;
-use super::page::Kind;
+use super::order::{Access, Fixed, Order, Plain};
+use super::page::{Kind, Page};
 use super::record::HeapCore;
 use super::stack::default_core;
 use super::standard::STANDARD;
+use super::{sheet, watch};
+use crate::space::map;
 
 /// Above this, a block that grows by little is given room for more.
 const ROOMY_FROM: usize = 64 << 10;
@@ -51,14 +54,86 @@ pub(crate) unsafe fn alloc_beside(
     // SAFETY: the live block keeps its heap alive.
     unsafe {
         let (heap, access) = near(owner_of(inside));
-        heap.fill(
+        heap.fill_order(
             layout,
             Order {
                 access,
-                ..Order::new(Purpose::Plain)
+                ..Plain::ORDER
             },
         )
     }
+}
+
+/// Like [`resize`] with no target, and quick for a small block of the default heap.
+///
+/// # Safety
+///
+/// As for [`resize`].
+#[inline(always)]
+pub(super) unsafe fn in_own_heap<F: Fixed>(
+    start: NonNull<u8>,
+    kept: usize,
+    layout: Layout,
+) -> Result<NonNull<u8>, AllocError> {
+    // SAFETY: the caller's conditions are the same.
+    unsafe {
+        match try_in_default_heap(start, kept, layout, F::ORDER) {
+            Some(resized) => Ok(resized),
+            None => resize(start, kept, layout, None, F::ORDER),
+        }
+    }
+}
+
+/// Leaves whatever is unusual, a fault included, to the general path.
+#[inline(always)]
+unsafe fn try_in_default_heap(
+    start: NonNull<u8>,
+    kept: usize,
+    layout: Layout,
+    order: Order,
+) -> Option<NonNull<u8>> {
+    let (heap, entry, size) = (
+        default_core(),
+        map::entry(start.addr().get())?,
+        layout.size(),
+    );
+    let page = Page::of(entry)
+        .filter(|page| page.is_in(heap) && layout.align() <= MIN_ALIGN && !watch::IS_ON)?;
+    // SAFETY: the caller vouches for the block, as far as these checks cannot tell. A new block
+    // is larger, so both have the bytes that are copied. The default heap has a handle.
+    unsafe {
+        if entry.bin.get_settled().is_null() {
+            let usable = page
+                .is(Kind::Bump)
+                .then(|| sheet::live_size(page, start.as_ptr()))??;
+            if size <= usable || bump::try_grow(page, start, usable, size) {
+                return Some(start);
+            }
+            let new = Cursors::of(heap).try_fill(layout, order)?;
+            new.copy_from_nonoverlapping(start, usable.min(kept));
+            bump::free(page, start.as_ptr(), usable);
+            return Some(new);
+        }
+        let usable = page
+            .is_block_start(start.addr().get())
+            .then(|| page.block_size.get())?;
+        if size <= usable {
+            let key = page.lane().key();
+            let is_free = key.is_on() && Block::new(start).is_marked(key);
+            return (fits_well(size, usable) && !is_free && !heap.config().is_zeroed)
+                .then_some(start);
+        }
+        let new = heap.pop_cached(SizeClass::of(size, MIN_ALIGN)?, size, order)?;
+        new.copy_from_nonoverlapping(start, usable.min(kept));
+        free_block(start);
+        Some(new)
+    }
+}
+
+/// Whether a block wastes little enough to stay where it is. `size` is at most `usable`.
+#[inline(always)]
+fn fits_well(size: usize, usable: usize) -> bool {
+    usable - size <= (usable / 2).max(MIN_ALIGN)
 }
 
 /// Resizes a block, keeping at most `kept` bytes. It stays in its heap, or moves to `target`.
@@ -67,13 +142,13 @@ pub(crate) unsafe fn alloc_beside(
 ///
 /// `start` is a live block that is not an object, and after a success is not
 /// used again. `target` has a handle throughout the call.
-#[inline]
+#[inline(never)]
 pub(super) unsafe fn resize(
     start: NonNull<u8>,
     kept: usize,
     layout: Layout,
     target: Option<&'static HeapCore>,
-    purpose: Purpose,
+    order: Order,
 ) -> Result<NonNull<u8>, AllocError> {
     // SAFETY: the caller vouches for the block.
     let found = unsafe { Found::at(start.as_ptr()) };
@@ -96,17 +171,14 @@ pub(super) unsafe fn resize(
         return Ok(start);
     }
     // A guarded block moves, so that its eyecatcher follows its end.
-    if may_stay && usable - size <= (usable / 2).max(16) && owner.config().checks != Checks::Full {
+    if may_stay && fits_well(size, usable) && owner.config().checks != Checks::Full {
         return stay();
     }
 
     let (heap, access) = target.map_or_else(|| near(owner), |target| (target, Access::Handle));
-    let order = Order {
-        access,
-        ..Order::new(purpose)
-    };
+    let order = Order { access, ..order };
     // SAFETY: the live block or the caller keeps the heap alive.
-    let moved = unsafe { heap.fill(with_room_to_grow(layout, usable, heap), order) };
+    let moved = unsafe { heap.fill_order(with_room_to_grow(layout, usable, heap), order) };
     match moved {
         // SAFETY: both blocks have the bytes that are copied, and the old one is given up.
         Ok(new) => unsafe {

@@ -156,7 +156,7 @@ impl Sheet {
     }
 
     /// Takes a counted block from the bottom. Returns it with its usable size.
-    /// `size` and `align` are at most `MAX_BYTES`.
+    /// `size` is at most `isize::MAX` and `align` at most `MAX_BYTES`, so no address wraps.
     #[inline(always)]
     pub(super) fn take_block(&self, size: usize, align: usize) -> Option<(NonNull<u8>, usize)> {
         let mask = (align - 1) | (MIN_ALIGN - 1);
@@ -173,7 +173,7 @@ impl Sheet {
     }
 
     /// Grows the newest counted block where it is. Returns its new usable size.
-    #[inline]
+    #[inline(always)]
     pub(super) fn grow_block(
         &self,
         start: NonNull<u8>,
@@ -286,33 +286,41 @@ fn seal(start: *mut u8) -> usize {
     start.addr().rotate_left(16)
 }
 
-/// The usable size of a counted block. Aborts if it is not a live one.
+/// The bits of a prefix that are the same for every size.
+const FIXED_BITS: usize = !(2 * MAX_BYTES - MIN_ALIGN);
+
+/// What the word before `start` says, if `start` could be a block of the bump page.
+#[inline(always)]
+unsafe fn read_prefix(page: &Page, start: *mut u8) -> Option<usize> {
+    // SAFETY: the page is open, and the word is aligned and lies in it.
+    unsafe {
+        let is_placed = start.addr() % MIN_ALIGN == 0 && start != page.first.get_settled();
+        is_placed.then(|| prefix(start).read() ^ seal(start))
+    }
+}
+
+/// The usable size of a counted block, unless it is not a live one.
 ///
 /// # Safety
 ///
 /// `start` is a live block of the bump page, as far as this check cannot tell.
 #[inline(always)]
-pub(super) unsafe fn checked_size(page: &Page, start: *mut u8) -> usize {
-    let is_placed = start.addr() % MIN_ALIGN == 0 && start != page.first.get();
-    // SAFETY: the word is aligned, and lies in the page.
-    let size = if is_placed {
-        (unsafe { prefix(start).read() }) ^ seal(start)
-    } else {
-        0
-    };
-    if size & !(2 * MAX_BYTES - MIN_ALIGN) != PREFIX {
-        refuse(page, start, size);
-    }
-    size
+pub(super) unsafe fn live_size(page: &Page, start: *mut u8) -> Option<usize> {
+    // SAFETY: the caller's condition is the same.
+    unsafe { read_prefix(page, start) }.filter(|size| size & FIXED_BITS == PREFIX)
 }
 
-#[cold]
-fn refuse(page: &Page, start: *mut u8, size: usize) -> ! {
-    let is_freed = size & !(2 * MAX_BYTES - MIN_ALIGN) == PREFIX | FREED;
-    let fault = if is_freed {
-        Fault::DoubleFree
-    } else {
-        Fault::NotABlock
+/// Like [`live_size`], but aborts where that gives `None`.
+///
+/// # Safety
+///
+/// As for [`live_size`].
+pub(super) unsafe fn checked_size(page: &Page, start: *mut u8) -> usize {
+    // SAFETY: the caller's condition is the same.
+    let fault = match unsafe { read_prefix(page, start) } {
+        Some(size) if size & FIXED_BITS == PREFIX => return size,
+        Some(size) if size & FIXED_BITS == PREFIX | FREED => Fault::DoubleFree,
+        _ => Fault::NotABlock,
     };
     fault.abort(Some(page.heap()), start.addr())
 }

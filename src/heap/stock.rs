@@ -127,18 +127,23 @@ impl Lane {
     /// Links the page's next uncarved blocks into the empty bin. Returns how many.
     fn carve(&self, page: &Page, bin: &Bin) -> u32 {
         let (size, key, carved) = (page.block_size.get(), self.key(), page.carved.get());
-        let blocks = (CARVE_BYTES as u32 / size as u32)
+        // Memory that is resident already costs nothing to touch.
+        let bytes = if page.is_zero.get() || carved == 0 && page.bytes() == SLICE {
+            CARVE_BYTES
+        } else {
+            SLICE
+        };
+        let blocks = (bytes as u32 / size as u32)
             .max(1)
             .min(page.capacity.get() - carved);
         let first = page.block(carved as usize);
         // SAFETY: the uncarved blocks of a page are its holder's, and are not null.
         let block_at =
             |index| unsafe { Block::new(NonNull::new_unchecked(first.add(index * size))) };
-        let mut next = ptr::null_mut();
-        for block in (0..blocks as usize).rev().map(block_at) {
-            block.link(next, key);
-            next = block.start().as_ptr();
-        }
+        let last = block_at(blocks as usize - 1);
+        last.link(ptr::null_mut(), key);
+        // SAFETY: every block from the first to the last is uncarved.
+        unsafe { block_at(0).link_up_to(last, size, key) };
         if self.heap().config().checks == Checks::Full {
             for block in (0..blocks as usize).map(block_at) {
                 // SAFETY: no class of such a heap is too small for an empty block's guards.
@@ -223,7 +228,6 @@ impl Lane {
 
     #[inline(always)]
     pub(super) unsafe fn put_in_small_page(&'static self, page: &'static Page, block: Block) {
-        self.exclusive.touch();
         // SAFETY: the caller holds the lane, and `block` is a chain of one.
         unsafe { self.splice(page, block, block, 1) };
     }
@@ -247,18 +251,28 @@ impl Lane {
         }
     }
 
-    /// Puts a chain of blocks at the front of their small page's free list.
+    /// Returns a chain of blocks to their small page, and moves the page if need be.
     #[inline(always)]
     unsafe fn splice(&'static self, page: &'static Page, head: Block, tail: Block, blocks: u32) {
-        let (used, was_full) = (page.used.get().wrapping_sub(blocks), page.is_full());
-        tail.link(page.free.get(), self.key());
-        page.free.set(head.start().as_ptr());
-        page.used.set(used);
-        self.shelf(page.class()).out.sub(blocks as usize);
-        if was_full || used == 0 {
-            // SAFETY: the caller holds the lane.
-            unsafe { self.reshelve(page, was_full) };
+        let was_full = page.is_full();
+        // SAFETY: the caller holds the lane.
+        unsafe {
+            self.chain_to_page(page, head, tail, blocks);
+            if was_full || page.used.get() == 0 {
+                self.reshelve(page, was_full);
+            }
         }
+    }
+
+    /// Puts a chain of blocks at the front of their small page's free list.
+    #[inline(always)]
+    pub(super) unsafe fn chain_to_page(&self, page: &Page, head: Block, tail: Block, blocks: u32) {
+        self.exclusive.touch();
+        // SAFETY: only the holder writes a page's free list.
+        tail.link(unsafe { page.free.get_settled() }, self.key());
+        page.free.set(head.start().as_ptr());
+        page.used.sub(blocks);
+        self.shelf(page.class()).out.sub(blocks as usize);
     }
 
     #[cold]

@@ -24,7 +24,7 @@ impl HeapCore {
         let report = |(fault, address)| Corruption {
             fault,
             address,
-            heap: self.config().name,
+            heap: self.config().name.shortened(),
         };
         let mut attempts = if Scope::current().is_normal() {
             ATTEMPTS

@@ -206,7 +206,7 @@ impl Raw {
     /// # Safety
     ///
     /// `block` is the object's, and nothing uses either again.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn free(self, block: NonNull<u8>) {
         audit::note_freed(self);
         // SAFETY: the block came from `alloc_object`.

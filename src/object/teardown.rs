@@ -88,25 +88,38 @@ pub(super) unsafe fn try_end_plain(object: Raw) -> bool {
     if !Scope::current().is_normal() {
         return false;
     }
-    if let Some(finalize) = object.header().vtable.finalize {
-        let ran = TEARDOWN.with(|teardown| {
-            let Some(_level) = teardown.descend() else {
-                return false;
-            };
-            // SAFETY: nobody else can reach the value.
-            if let Some(caught) = unsafe { finalize(object, false) } {
-                caught.report(None, object.type_name());
-            }
-            teardown.settle();
-            true
-        });
-        if !ran {
-            return false;
+    // SAFETY: nobody else can reach the object, and with no extras its header starts the block.
+    unsafe {
+        match object.header().vtable.finalize {
+            Some(finalize) => return try_finalize_plain(object, finalize),
+            None => object.free(object.as_ptr().cast()),
         }
     }
-    // SAFETY: nobody else can reach the object, and with no extras its header starts the block.
-    unsafe { object.free(object.as_ptr().cast()) };
     true
+}
+
+/// The rest of [`try_end_plain`], for a value that has something to run.
+#[inline(never)]
+unsafe fn try_finalize_plain(
+    object: Raw,
+    finalize: unsafe fn(Raw, bool) -> Option<Caught>,
+) -> bool {
+    let ran = TEARDOWN.with(|teardown| {
+        let Some(_level) = teardown.descend() else {
+            return false;
+        };
+        // SAFETY: nobody else can reach the value.
+        if let Some(caught) = unsafe { finalize(object, false) } {
+            caught.report(None, object.type_name());
+        }
+        teardown.settle();
+        true
+    });
+    if ran {
+        // SAFETY: nobody else can reach the object, and with no extras its header starts the block.
+        unsafe { object.free(object.as_ptr().cast()) };
+    }
+    ran
 }
 
 /// Sends a job to its object's queue, else to the scope's, else runs it.

@@ -58,9 +58,13 @@ pub(crate) fn record(address: usize) -> Option<NonNull<RecordRoom>> {
 
 /// Points the entries of a covered range at one bin and one page.
 pub(crate) fn fill(start: usize, slices: usize, bin: *mut u8, page: *mut u8) {
-    for entry in (0..slices).filter_map(|slice| entry(start + slice * SLICE)) {
-        entry.bin.set(bin);
-        entry.page.set(page);
+    let (mut slice, end) = (start / SLICE, start / SLICE + slices);
+    while let Some(leaf) = leaf(slice * SLICE).filter(|_| slice < end) {
+        for entry in leaf.entries[slice % LEAF_SLICES..].iter().take(end - slice) {
+            entry.bin.set(bin);
+            entry.page.set(page);
+        }
+        slice = (slice + 1).next_multiple_of(LEAF_SLICES);
     }
 }
 
