@@ -31,7 +31,8 @@ pub(crate) trait Payload: Sized {
     unsafe fn finalize(this: NonNull<Self>, moved_out: bool) -> Option<Caught>;
 
     /// Tells whoever sleeps on the value that the object has closed. Runs in
-    /// normal code, at least once, before any added finalizer.
+    /// normal code, perhaps twice, before any added finalizer. A last drop may
+    /// skip it, so `finalize` must free everything by itself.
     ///
     /// # Safety
     ///

@@ -185,3 +185,20 @@ fn handle_dropped_in_update_is_finalized_outside_the_lock() {
         assert_eq!(log.take(), [Ok(())]);
     });
 }
+
+#[cfg(target_env = "gnu")]
+#[test]
+fn mvar_that_was_waited_on_leaves_nothing_after_its_last_drop() {
+    fn malloc_bytes_in_use() -> usize {
+        // SAFETY: the call has no conditions.
+        unsafe { libc::mallinfo2() }.uordblks
+    }
+
+    in_child(|| {
+        let wait_and_drop = || MVar::<u8>::empty().take_timeout(Duration::from_nanos(1));
+        wait_and_drop().unwrap_err();
+        let before = malloc_bytes_in_use();
+        (0..100).for_each(|_| _ = wait_and_drop());
+        assert!(malloc_bytes_in_use() < before + 1000);
+    });
+}
