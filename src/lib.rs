@@ -1,4 +1,28 @@
 //! Finalized handles, signal-safe shared heaps, epochs and arenas.
+//!
+//! | To | Start at |
+//! |---|---|
+//! | own a foreign resource, and close it in order | [`ForeignPtr`], [`Finalizable`], [`ForeignBuilder`] |
+//! | choose the thread that closes it | [`Queue`], [`LocalQueue`], [`realtime`] |
+//! | give a tenant or a request its own memory and budget | [`Heap`], [`Tenure`], [`usage()`] |
+//! | allocate in a signal handler | [`signal`] |
+//! | replace a value under its readers | [`AtomicForeignPtr`], [`epoch`] |
+//! | free a frame's memory all at once | [`Arena`] |
+//! | let a C library allocate from a heap | [`ffi`] |
+//!
+//! ```
+//! use tenure::{Finalizable, ForeignBuilder, Heap};
+//!
+//! let heap = Heap::builder().name("session").limit(1 << 20).build()?;
+//! let file = ForeignBuilder::new().heap(&heap).build(3, |fd| println!("close {fd}"))?;
+//! let clone = file.clone();
+//!
+//! file.finalize()?;
+//! assert!(clone.get().is_err());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! The manual is in the package's `docs/` folder, with a page for each topic.
 
 mod arena;
 mod cell;
@@ -50,8 +74,10 @@ pub use usage::{HeapUsage, Usage, usage};
 pub use var::{MVar, MutVar};
 
 #[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/arenas.md")]
 #[doc = include_str!("../docs/epochs.md")]
 #[doc = include_str!("../docs/finalizers.md")]
 #[doc = include_str!("../docs/heaps.md")]
 #[doc = include_str!("../docs/signals.md")]
-struct HeapPages;
+struct Pages;

@@ -1,5 +1,7 @@
 //! [`Arena`]: allocate, eval, reset and stats.
 
+#[cfg(doctest)]
+mod compile_fail;
 mod stats;
 mod values;
 

@@ -30,6 +30,9 @@ impl Arena {
     /// If there is no memory it calls [`handle_alloc_error`], as `Box::new` does.
     #[inline(always)]
     pub fn alloc<T: Send + 'static>(&self, value: T) -> &mut T {
+        if !mem::needs_drop::<T>() {
+            return self.alloc_no_drop(value);
+        }
         self.try_alloc(value)
             .unwrap_or_else(|_| handle_alloc_error(Layout::new::<T>()))
     }
@@ -106,8 +109,16 @@ impl Arena {
 
     #[inline(always)]
     fn storage(&self, layout: Layout) -> NonNull<u8> {
-        self.try_alloc_layout(layout)
-            .unwrap_or_else(|_| handle_alloc_error(layout))
+        #[cold]
+        #[inline(never)]
+        fn slowly(arena: &Arena, layout: Layout) -> NonNull<u8> {
+            arena
+                .try_alloc_layout(layout)
+                .unwrap_or_else(|_| handle_alloc_error(layout))
+        }
+
+        let quickly = (layout.size() > 0).then(|| self.cursors().try_take_storage(layout));
+        quickly.flatten().unwrap_or_else(|| slowly(self, layout))
     }
 
     /// Drops the arena's values, newest first.

@@ -159,10 +159,16 @@ impl Cursors {
     /// Takes storage for a borrowed value. `layout` is not empty.
     #[inline(always)]
     pub(crate) fn take_storage(self, layout: Layout) -> Result<NonNull<u8>, AllocError> {
-        match take_from_top(self.sheet(&self.0.bump.for_values), layout) {
+        match self.try_take_storage(layout) {
             Some(start) => Ok(start),
             None => self.take_storage_slowly(layout),
         }
+    }
+
+    /// Like [`Self::take_storage`], if the current sheet has room.
+    #[inline(always)]
+    pub(crate) fn try_take_storage(self, layout: Layout) -> Option<NonNull<u8>> {
+        take_from_top(self.sheet(&self.0.bump.for_values), layout)
     }
 
     #[cold]

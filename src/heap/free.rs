@@ -238,9 +238,10 @@ impl Found {
             .block_around(address)
             .unwrap_or_else(|| refuse(Fault::NotABlock));
         // SAFETY: the caller vouches for the block.
+        let block = unsafe { Block::new(around) };
         let mut found = Self {
             page,
-            block: unsafe { Block::new(around) },
+            block,
             guarded: None,
         };
         if page.heap().config().checks == Checks::Full {

@@ -289,9 +289,8 @@ impl Lane {
                 (0..page.carved.get() as usize).filter_map(|index| NonNull::new(page.block(index)))
             {
                 // SAFETY: every carved block is dressed, and is free and so ours.
-                if let Err((fault, address)) =
-                    unsafe { Guarded::check_free(Block::new(start), page.room()) }
-                {
+                let checked = unsafe { Guarded::check_free(Block::new(start), page.room()) };
+                if let Err((fault, address)) = checked {
                     fault.abort(Some(heap), address);
                 }
             }

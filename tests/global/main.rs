@@ -183,3 +183,22 @@ fn an_mvar_that_was_waited_on_leaves_nothing_in_the_library_heap() {
         assert_eq!(wait_and_drop(), wait_and_drop());
     });
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn using_every_part_starts_no_thread() {
+    in_child(|| {
+        let threads = || std::fs::read_dir("/proc/self/task").unwrap().count();
+        let before = threads();
+        let heap = Heap::builder().name("quiet").build().unwrap();
+        let queue = tenure::Queue::new();
+        let queued = tenure::ForeignBuilder::new().heap(&heap).run_on(&queue);
+        let cell = tenure::AtomicForeignPtr::new(queued.build(1, drop).unwrap()).unwrap();
+        cell.store(tenure::ForeignPtr::new(2)).unwrap();
+        tenure::Arena::new_in(&heap).eval(|| drop(black_box(vec![0_u8; 1 << 20])));
+        tenure::epoch::barrier(support::PATIENCE).unwrap();
+        assert_eq!(queue.drain(), 1);
+        heap.trim();
+        assert_eq!(threads(), before);
+    });
+}
