@@ -194,6 +194,7 @@ pub(super) struct Seat {
 impl Seat {
     /// For any code, handlers included.
     #[inline]
+    #[allow(clippy::modulo_one, reason = "a model has one shard")]
     pub(super) fn shared() -> Self {
         Self {
             shard: &BACKLOG.shards[ThreadId::current().get() % SHARDS],
