@@ -162,6 +162,21 @@ fn child_against_its_parents_finalize() {
 }
 
 #[test]
+fn child_of_two_parents_against_the_finalize_of_one() {
+    model(|| {
+        let ((other, _), (closing, count)) = (counted(), counted());
+        let sibling = other.child((), |(), _| ()).unwrap();
+        let closer = beside(&closing, |closing| closing.finalize().unwrap());
+        let builder = ForeignBuilder::new().parent(&other).parent(&closing);
+        let _child = builder.build((), count.finalizer());
+        closer.join().unwrap();
+        assert_eq!(count.get(), 2);
+        assert_eq!(other.finalize().unwrap(), Finalization::Done);
+        assert!(sibling.is_finalized());
+    });
+}
+
+#[test]
 fn two_first_children_share_one_family() {
     model(|| {
         let (parent, count) = counted();

@@ -5,7 +5,7 @@ use core::mem::{self, ManuallyDrop};
 use core::ptr::NonNull;
 
 use crate::heap::{self, AllocError, HeapCore};
-use crate::object::{Caught, Draft, FinalizerResult, Payload, discard, guarded};
+use crate::object::{Caught, Draft, FinalizerResult, Payload, abandon, guarded};
 
 /// A value whose finalizer is its `Drop`.
 #[repr(transparent)]
@@ -147,9 +147,13 @@ pub(super) unsafe fn draft_in<P: Payload>(
 }
 
 /// A draft that holds `payload`. A failure finalizes the payload, and panics.
+///
+/// # Safety
+///
+/// The payload may be finalized on any thread.
 #[inline]
 #[track_caller]
-pub(crate) fn draft_in_default_heap<P: Payload>(payload: P) -> Draft<P> {
+pub(crate) unsafe fn draft_in_default_heap<P: Payload>(payload: P) -> Draft<P> {
     // SAFETY: the default heap's handle is alive.
     match unsafe { Draft::<P>::new(heap::default_core(), 0) } {
         Ok(draft) => {
@@ -158,7 +162,8 @@ pub(crate) fn draft_in_default_heap<P: Payload>(payload: P) -> Draft<P> {
             draft
         }
         Err(error) => {
-            discard(payload, None);
+            // SAFETY: the condition is our own.
+            unsafe { abandon(payload) };
             cannot_allocate(error)
         }
     }

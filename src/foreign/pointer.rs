@@ -142,9 +142,11 @@ impl<T: ?Sized> ForeignPtr<T> {
         R: FinalizerResult,
     {
         let address = NonNull::new(raw)?;
-        let draft = draft_in_default_heap(Outside { address, finalizer });
         // SAFETY: the caller vouches for the address and for the threads.
-        Some(unsafe { Self::from_parts(address, draft.publish()) })
+        unsafe {
+            let draft = draft_in_default_heap(Outside { address, finalizer });
+            Some(Self::from_parts(address, draft.publish()))
+        }
     }
 
     /// # Safety

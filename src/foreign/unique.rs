@@ -197,9 +197,11 @@ impl<T: ?Sized> Unique<T> {
         R: FinalizerResult,
     {
         let address = NonNull::new(raw)?;
-        let draft = draft_in_default_heap(Outside { address, finalizer });
         // SAFETY: the caller vouches for the address and for the threads.
-        Some(unsafe { Self::from_parts(address, draft.publish_held()) })
+        unsafe {
+            let draft = draft_in_default_heap(Outside { address, finalizer });
+            Some(Self::from_parts(address, draft.publish_held()))
+        }
     }
 
     /// # Safety

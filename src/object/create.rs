@@ -14,10 +14,9 @@ use super::header::{Header, Payload, Raw, VTableOf};
 use super::queue::QueueCore;
 use super::roster::{Roster, Seat};
 use super::state::{AtomicState, State};
-use super::{audit, exit, tracker};
+use super::{audit, exit, teardown, tracker};
 use crate::heap::{self, AllocCause, AllocError, HeapCore};
 use crate::os::process_id;
-use crate::os::scope::Scope;
 use crate::sync::plain::AtomicBool;
 
 /// The extras that an object is to have.
@@ -174,6 +173,8 @@ impl<P: Payload> Draft<P> {
     /// # Safety
     ///
     /// The payload is initialized, and may be finalized on any thread that the queue allows.
+    /// An object with several seats is borrowed: whoever finds it in the first roster
+    /// may close it, and it must not be finalized before it has joined the last.
     #[inline]
     pub(crate) unsafe fn publish(self) -> Object {
         let (object, has_extras) = (self.object, self.has_extras);
@@ -187,11 +188,11 @@ impl<P: Payload> Draft<P> {
         }
     }
 
-    /// Publishes an object that is borrowed from the start, so that `finalize_all` cannot end it.
+    /// Publishes an object that is borrowed from the start, so that no closer can end it yet.
     ///
     /// # Safety
     ///
-    /// As for [`publish`](Self::publish).
+    /// The payload is as for [`publish`](Self::publish).
     #[inline]
     pub(crate) unsafe fn publish_held(self) -> Hold {
         let state = AtomicState::new(first_state(State::HOLD, self.has_extras));
@@ -246,7 +247,7 @@ impl Object {
             };
             match first {
                 // The finalizer should not run here, and only an object can be posted.
-                Err(error) if plan.queue.is_some() || !Scope::current().is_normal() => {
+                Err(error) if plan.queue.is_some() || !teardown::may_run_now() => {
                     refusal = Some(error.into());
                     Draft::with_extras(heap::library().core(), 0, &plan).or(Err(error))
                 }
@@ -277,18 +278,20 @@ impl Object {
                 }
             }
         }
-        // SAFETY: the block has room for the payload, which the caller vouches for.
-        let object = unsafe {
+        // SAFETY: the block has room for the payload, which the caller vouches for. With no
+        // ties, only a tracked heap gives the object a seat.
+        let (object, is_orphan) = unsafe {
             draft.payload().write(payload);
-            draft.publish()
+            if plan.is_tied() {
+                let hold = draft.publish_held();
+                let mut seats = hold.object().raw().seats().iter();
+                let is_orphan = seats
+                    .any(|seat| matches!(&seat.tie, Tie::Parent(parent) if parent.missed_child()));
+                (hold.into_object(), is_orphan)
+            } else {
+                (draft.publish(), false)
+            }
         };
-        // A parent's closer may already be finalizing the object, so only a borrow keeps its ties.
-        let is_orphan = plan.parents > 0
-            && object.borrow().map_or(true, |_borrow| {
-                // SAFETY: we borrow the object.
-                let mut seats = unsafe { object.raw().seats() }.iter();
-                seats.any(|seat| matches!(&seat.tie, Tie::Parent(parent) if parent.missed_child()))
-            });
         match refusal.or(is_orphan.then_some(Refusal::Closed)) {
             None => Ok(object),
             Some(refusal) => {
@@ -299,9 +302,29 @@ impl Object {
     }
 }
 
-/// Finalizes a payload that no object could be made for.
+/// Finalizes a payload that its heap had no room for, when and where a last drop would.
+///
+/// # Safety
+///
+/// The payload may be finalized on any thread.
 #[cold]
-pub(crate) fn discard<P: Payload>(payload: P, label: Option<&'static str>) {
+pub(crate) unsafe fn abandon<P: Payload>(payload: P) {
+    // SAFETY: the library heap's handle is never dropped, and the draft has room for the payload.
+    unsafe {
+        let draft = (!teardown::may_run_now()).then(|| Draft::<P>::new(heap::library().core(), 0));
+        match draft {
+            Some(Ok(draft)) => {
+                draft.payload().write(payload);
+                drop(draft.publish());
+            }
+            _ => discard(payload, None),
+        }
+    }
+}
+
+/// Finalizes, here and now, a payload that no object could be made for.
+#[cold]
+fn discard<P: Payload>(payload: P, label: Option<&'static str>) {
     let mut payload = ManuallyDrop::new(payload);
     // SAFETY: the payload is ours, and is not used again.
     if let Some(caught) = unsafe { P::finalize(NonNull::from(&mut *payload), false) } {

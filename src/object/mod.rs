@@ -31,7 +31,7 @@ mod wait;
 mod waker;
 
 pub use close::Finalization;
-pub(crate) use create::{Draft, Plan, discard};
+pub(crate) use create::{Draft, Plan, abandon};
 pub use error::{Closed, FinalizeAllError, Refusal, Rejected, WaitError, WrongThread};
 pub(crate) use failure::{Caught, guarded};
 pub use failure::{Failure, FinalizeError, FinalizerResult, on_finalize_error};

@@ -5,7 +5,7 @@
 //! - Posting takes no lock and allocates nothing.
 //! - Once a job is pushed, its object and the object's share of the queue may be gone.
 
-use core::ptr::NonNull;
+use core::ptr::{self, NonNull};
 use std::sync::Arc;
 
 use super::job::{Job, JobStack, Mailbox, Step};
@@ -133,12 +133,21 @@ impl QueueCore {
         })
     }
 
+    /// Whether the job only closes children, and its object will then be posted here again.
+    fn gets_next_step_of(&self, job: &Job) -> bool {
+        job.step() == Step::CloseChildren
+            // SAFETY: until `Complete`, the job keeps the ties.
+            && unsafe { job.object().queue() }.is_some_and(|own| ptr::eq(&**own, self))
+    }
+
     /// Runs at most `limit` jobs, oldest first, and none inside a scope.
     pub(crate) fn drain(&self, limit: usize) -> usize {
         let mut ran = 0;
         while ran < limit && may_block().is_ok() {
             let Some(job) = self.pop() else { break };
-            ran += run_posted(job);
+            let comes_back = self.gets_next_step_of(&job);
+            let counted = run_posted(job);
+            ran += if comes_back { 0 } else { counted };
         }
         ran
     }

@@ -122,6 +122,11 @@ unsafe fn try_finalize_plain(
     ran
 }
 
+/// Whether a finalizer may start here: not in a scope, under a lock, or too deep in others.
+pub(super) fn may_run_now() -> bool {
+    Scope::current().is_normal() && TEARDOWN.with(|teardown| teardown.depth.get() < MAX_DEPTH)
+}
+
 /// Sends a job to its object's queue, else to the scope's, else runs it.
 pub(super) fn dispatch(job: Job, caller: Caller<'_>) {
     if let Err(job) = queue::post(job) {

@@ -120,10 +120,10 @@ impl<T: Send + 'static> MVar<T> {
     #[track_caller]
     fn holding(value: Option<T>) -> Self {
         let line = VecDeque::new();
-        let draft = draft_in_default_heap(Shared(Mutex::new(Contents { value, line })));
+        let shared = Shared(Mutex::new(Contents { value, line }));
         Self {
-            // SAFETY: the draft holds its payload, which is `Send`.
-            object: unsafe { draft.publish() },
+            // SAFETY: the payload is `Send`, and the draft holds it.
+            object: unsafe { draft_in_default_heap(shared).publish() },
             value: PhantomData,
         }
     }

@@ -251,3 +251,15 @@ fn parent_of_a_leaked_child_is_leaked_too() {
     assert_eq!(reported_during(|| drop(borrow)).len(), 1);
     assert!(log.take().is_empty());
 }
+
+#[test]
+fn drain_counts_a_parent_that_was_closed_in_a_scope_once() {
+    let (queue, log) = (Queue::new(), Log::new());
+    let builder = ForeignBuilder::new().run_on(&queue);
+    let parent = builder.build("parent", log.recorder()).unwrap();
+    let record = log.recorder();
+    let _child = parent.child("child", |name, _| record(name)).unwrap();
+    realtime::scope(&queue, || parent.finalize()).unwrap();
+    assert_eq!(queue.drain(), 2);
+    assert_eq!(log.take(), ["child", "parent"]);
+}

@@ -6,10 +6,10 @@ use std::sync::{Arc, Barrier};
 use std::time::Duration;
 use std::{panic, thread};
 
-use tenure::{Finalizable, ForeignPtr, Heap};
+use tenure::{Finalizable, ForeignBuilder, ForeignPtr, Heap};
 
 use crate::support::within;
-use crate::witness::OnDrop;
+use crate::witness::{Log, OnDrop};
 
 const ROUNDS: usize = 1000;
 
@@ -137,4 +137,34 @@ fn guard_finalizes_during_unwinding_while_another_thread_drops() {
             assert!(unwound.is_err());
         },
     ]);
+}
+
+#[test]
+fn object_is_not_finalized_before_it_has_joined_all_its_parents() {
+    within(|| {
+        for _ in 0..4 {
+            let heap = Heap::builder().track(true).build().unwrap();
+            let (other, closing) = (ForeignPtr::new(()), ForeignPtr::new(()));
+            let sibling = other.child((), |(), ()| ()).unwrap();
+            // So many parents make joining them slow enough to be interrupted.
+            let builder = (0..50_000).fold(ForeignBuilder::new(), |plan, _| plan.parent(&other));
+            let listed = Log::new();
+            let (log, tracked) = (listed.clone(), heap.clone());
+            let finalizer = move |()| log.push(tracked.live_objects().unwrap().len());
+            let child = thread::scope(|scope| {
+                scope.spawn(|| {
+                    while format!("{closing:?}").contains("borrowers: 0") {
+                        pause();
+                    }
+                    pause();
+                    closing.finalize().unwrap();
+                });
+                builder.parent(&closing).heap(&heap).build((), finalizer)
+            });
+            assert_eq!(listed.take(), [1], "it ran while the object was half made");
+            assert!(child.is_err() || child.is_ok_and(|child| child.is_finalized()));
+            other.finalize().unwrap();
+            assert!(sibling.is_finalized() && other.is_finalized() && closing.is_finalized());
+        }
+    });
 }

@@ -5,7 +5,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 use std::{fs, thread};
 
-use tenure::{Finalizable, Finalization, ForeignBuilder, ForeignPtr, MVar, MutVar, Refusal};
+use tenure::{Finalizable, Finalization, ForeignBuilder, ForeignPtr, Heap, MVar, MutVar, Refusal};
 
 use crate::support::{in_child, within};
 use crate::witness::Log;
@@ -201,4 +201,27 @@ fn mvar_that_was_waited_on_leaves_nothing_after_its_last_drop() {
         (0..100).for_each(|_| _ = wait_and_drop());
         assert!(malloc_bytes_in_use() < before + 1000);
     });
+}
+
+#[test]
+fn value_that_finds_no_room_in_update_is_finalized_outside_the_lock() {
+    let full = Heap::new().unwrap();
+    full.fail_after(Some(0));
+    let (var, log) = (MutVar::new(7), Log::new());
+    let finalizer = || {
+        let log = log.clone();
+        move |var: MutVar<i32>| log.push(var.get())
+    };
+
+    let build = |_: &mut i32| {
+        ForeignBuilder::new()
+            .heap(&full)
+            .build(var.clone(), finalizer())
+    };
+    assert!(var.update(build).unwrap().is_err());
+    assert_eq!(log.take(), [Ok(7)]);
+
+    let make = |_: &mut i32| full.enter(|| ForeignPtr::with_finalizer(var.clone(), finalizer()));
+    assert!(panic::catch_unwind(AssertUnwindSafe(|| var.update(make))).is_err());
+    assert_eq!(log.take(), [Ok(7)]);
 }
