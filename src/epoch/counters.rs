@@ -7,7 +7,9 @@
 //!   Which one is current decides nothing; it only lets the other drain.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use core::{mem, ptr};
 
+use crate::os::word::thread_word;
 use crate::sync::{AtomicBool, AtomicUsize, fence, global};
 
 #[repr(align(128))]
@@ -23,6 +25,11 @@ global! {
     };
 }
 
+thread_word! {
+    /// The counter of a share that has outlived its guard.
+    mod parked: *const AtomicUsize;
+}
+
 /// One reader's share of a counter.
 pub(super) struct Raised(&'static AtomicUsize);
 
@@ -34,6 +41,19 @@ impl Raised {
         // check sees this reader, or this reader sees all that was unlinked before it.
         fence(SeqCst);
         Self(counter)
+    }
+
+    /// Leaves the share with the thread, which has no other parked.
+    pub(super) fn park(self) {
+        parked::set(self.0);
+        mem::forget(self);
+    }
+
+    pub(super) fn unpark() -> Option<Self> {
+        // SAFETY: the word is null, or came from a static reference.
+        let counter = unsafe { parked::get().as_ref() }?;
+        parked::set(ptr::null());
+        Some(Self(counter))
     }
 }
 

@@ -1,11 +1,14 @@
 //! Pinning: which clock a reader uses, and what its thread owes when it unpins.
 
+use core::cell::Cell;
 use core::marker::PhantomData;
+use core::mem::ManuallyDrop;
 use core::{fmt, ptr};
 
 use super::{clock, counters, pace};
 use crate::os::scope::Scope;
 use crate::os::word::thread_word;
+use crate::sync::local;
 
 thread_word! {
     /// [`GUARD`] for each of the thread's guards, plus [`OWED`].
@@ -43,27 +46,77 @@ pub(super) fn reclaim_after_unpinning() {
 /// may run finalizers. A thread that only reads never runs one.
 #[must_use = "the thread is unpinned when the guard is dropped"]
 pub struct Guard {
-    // Fields drop in this order, so the thread is unpinned before it reclaims.
-    _hold: Hold,
-    _counted: Counted,
+    hold: ManuallyDrop<Hold>,
+    /// Whether the thread was unpinned before this guard.
+    is_first: bool,
+    _local: PhantomData<*mut ()>,
 }
 
-#[allow(dead_code, reason = "each is held only to be dropped")]
 enum Hold {
     Clock(clock::Pinned),
     Counter(counters::Raised),
 }
 
-/// A guard's share of its thread's word.
-struct Counted(PhantomData<*mut ()>);
+local! {
+    /// It has no destructor, so a forgotten guard keeps this for ever too.
+    static PARKED: Cell<Option<ManuallyDrop<clock::Pinned>>> = Cell::new(None);
+}
 
-impl Drop for Counted {
+/// The first guard's hold is parked until the last guard goes. A later hold cannot stand in
+/// for it, because it may be on a clock that a grace period has already passed.
+impl Hold {
+    fn park(self) {
+        match self {
+            Self::Clock(pinned) => {
+                _ = PARKED.try_with(|slot| slot.set(Some(ManuallyDrop::new(pinned))));
+            }
+            Self::Counter(raised) => raised.park(),
+        }
+    }
+
+    /// A handler's own first hold is a counter, so it never reaches [`PARKED`].
+    fn unpark() -> Option<Self> {
+        counters::Raised::unpark().map(Self::Counter).or_else(|| {
+            let pinned = PARKED.try_with(Cell::take).ok()??;
+            Some(Self::Clock(ManuallyDrop::into_inner(pinned)))
+        })
+    }
+}
+
+impl Drop for Guard {
     #[inline]
     fn drop(&mut self) {
-        // Wrapping, because loom destroys the word along with locals that may hold a guard.
-        if change_word(|word| word.wrapping_sub(GUARD)) == OWED {
-            pay_what_is_owed();
+        // SAFETY: the field is not used again.
+        let hold = unsafe { ManuallyDrop::take(&mut self.hold) };
+        if self.is_first && word::get().addr() == GUARD {
+            word::set(ptr::null());
+            drop(hold);
+        } else {
+            leave(hold, self.is_first);
         }
+    }
+}
+
+/// Drops a guard that overlaps another, or whose thread owes.
+///
+/// The guard is counted while a hold is parked or unparked, so no handler's guard is first or
+/// last then. The holds outlast the count, so a handler's guard that is not first is covered.
+#[inline(never)]
+fn leave(hold: Hold, is_first: bool) {
+    let is_last = word::get().addr() < 2 * GUARD;
+    let holds = match (is_first, is_last) {
+        (true, false) => {
+            hold.park();
+            (None, None)
+        }
+        (false, true) => (Some(hold), Hold::unpark()),
+        _ => (Some(hold), None),
+    };
+    // Wrapping, because loom destroys the word along with locals that may hold a guard.
+    let rest = change_word(|word| word.wrapping_sub(GUARD));
+    drop(holds);
+    if rest == OWED {
+        pay_what_is_owed();
     }
 }
 
@@ -79,7 +132,9 @@ fn pay_what_is_owed() {
 
 /// Pins the calling thread, so that it may follow pointers to what others retire.
 ///
-/// Pins nest. Pinning never blocks, and never runs a finalizer.
+/// Pins nest: the thread is pinned from its first guard until it has none, in whatever order
+/// they go. So `guard = pin()` in a loop never unpins; drop the old guard first.
+/// Pinning never blocks, and never runs a finalizer.
 ///
 /// ```
 /// use tenure::{AtomicForeignPtr, ForeignPtr, epoch};
@@ -101,10 +156,10 @@ pub fn pin() -> Guard {
     crate::heap::ledger::cross_paths();
     let pinned = Scope::current().is_normal().then(clock::pin).flatten();
     let hold = pinned.map_or_else(|| Hold::Counter(counters::Raised::new()), Hold::Clock);
-    change_word(|word| word.wrapping_add(GUARD));
     Guard {
-        _hold: hold,
-        _counted: Counted(PhantomData),
+        hold: ManuallyDrop::new(hold),
+        is_first: change_word(|word| word.wrapping_add(GUARD)) < 2 * GUARD,
+        _local: PhantomData,
     }
 }
 

@@ -163,3 +163,25 @@ fn a_store_in_a_scope_takes_its_record_from_the_objects_heap() {
         assert_eq!(heap.stats().live_blocks, 0);
     });
 }
+
+#[test]
+fn overlapping_guards_keep_a_thread_pinned_across_scopes() {
+    alone(|| {
+        let pins: [fn() -> epoch::Guard; 2] = [epoch::pin, || signal::scope(epoch::pin)];
+        for (first, later) in [(0, 0), (0, 1), (1, 0), (1, 1)] {
+            let finalized = Finalized::default();
+            let cell = AtomicForeignPtr::new(finalized.object(0)).unwrap();
+            let mut guard = pins[first]();
+            thread::spawn(|| drop(cell)).join().unwrap();
+            for _ in 0..4 {
+                thread::spawn(epoch::collect).join().unwrap();
+                drop(std::mem::replace(&mut guard, pins[later]()));
+            }
+            assert_eq!(finalized.count(), 0, "pins {first} and {later}");
+
+            drop(guard);
+            drain();
+            assert_eq!(finalized.count(), 1);
+        }
+    });
+}
