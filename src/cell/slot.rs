@@ -97,7 +97,7 @@ impl<T: ?Sized> Slot<T> {
             let record = self.current(&guard);
             // SAFETY: as in `load_with`.
             let value = record.map(|record| unsafe { &**Record::value(record) });
-            if value.map(identity) != expected.map(identity) {
+            if !is_same(value, expected) {
                 return Err(None);
             }
             // A failure is not yet a mismatch: the same value may have been stored again.
@@ -141,9 +141,16 @@ impl<T: ?Sized + Send + 'static> Slot<T> {
     }
 }
 
-/// A value's place in memory. Unlike `ptr::eq`, this does not compare vtables, which may be copies.
-fn identity<T: ?Sized>(value: &T) -> (*const (), usize) {
-    (ptr::from_ref(value).cast(), mem::size_of_val(value))
+/// Compares places in memory, and not vtables, which may be copies. But values without a size
+/// share their address, so there the vtable or the length is all that tells them apart.
+fn is_same<T: ?Sized>(one: Option<&T>, other: Option<&T>) -> bool {
+    let (Some(one), Some(other)) = (one, other) else {
+        return one.is_none() && other.is_none();
+    };
+    match (size_of_val(one), size_of_val(other)) {
+        (0, 0) => ptr::eq(one, other),
+        (size, other_size) => size == other_size && ptr::addr_eq(one, other),
+    }
 }
 
 /// # Safety

@@ -222,3 +222,27 @@ fn a_store_leaves_nothing_of_its_own_in_the_entered_heap() {
         assert_eq!(heap.stats().live_blocks, 0);
     });
 }
+
+#[test]
+fn boxed_values_without_a_size_are_told_apart() {
+    #[derive(Debug)]
+    struct Idle;
+    #[derive(Debug)]
+    struct Running;
+    type State = dyn std::fmt::Debug + Send + Sync;
+    fn share<T: ?Sized + Send + 'static>(value: Box<T>) -> ForeignPtr<T> {
+        Unique::<T>::from(value).share()
+    }
+    alone(|| {
+        let cell = AtomicForeignPtr::new(share::<State>(Box::new(Idle))).unwrap();
+        let idle = cell.load_full();
+        let start = || cell.compare_exchange(&*idle, share::<State>(Box::new(Running)));
+        assert!(start().is_ok());
+        assert!(matches!(start(), Err(ExchangeError::Changed(_))));
+
+        let units = |count| share(vec![(); count].into_boxed_slice());
+        let cell = AtomicForeignPtr::new(units(1)).unwrap();
+        let one = cell.swap(units(2)).unwrap();
+        assert!(cell.compare_exchange(&one, units(3)).is_err());
+    });
+}
