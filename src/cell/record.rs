@@ -7,7 +7,7 @@ use core::mem::ManuallyDrop;
 use core::ptr::NonNull;
 
 use super::{StoreError, spares};
-use crate::epoch::{self, Departure, Entry};
+use crate::epoch::{self, Departure, Entry, Size};
 use crate::foreign::{ForeignPtr, OwnedRef};
 use crate::heap::{self, AllocError};
 use crate::os::scope::Scope;
@@ -35,9 +35,16 @@ impl<T: ?Sized> Record<T> {
     /// The caller has taken the record out of its cell, and does not use it again.
     #[inline]
     pub(super) unsafe fn retire(record: NonNull<Self>, departure: Departure) {
+        // SAFETY: the record is ours until it is retired.
+        let (_, hold) = OwnedRef::parts(unsafe { Self::value(record) });
+        // A model has no pace, and should not branch on this load.
+        let size = match !cfg!(tenure_model) && hold.object().may_own_more() {
+            true => Size::Unknown,
+            false => Size::Known,
+        };
         // SAFETY: the entry is the first field. `Unpublished::new` required `T: Send + 'static`,
         // so any thread may release it at any time.
-        unsafe { epoch::retire_entry(record.cast(), departure) };
+        unsafe { epoch::retire_entry(record.cast(), departure, size) };
     }
 
     /// # Safety

@@ -27,7 +27,7 @@ pub(crate) use backlog::Entry;
 use backlog::{Retiree, Seat};
 pub use barrier::{StallCause, Stalled, barrier, collect};
 pub use guard::{Guard, pin};
-pub(crate) use pace::STRIDE;
+pub(crate) use pace::{STRIDE, Size};
 
 use crate::heap::{self, AllocError, retired};
 use crate::os::scope::Scope;
@@ -122,7 +122,7 @@ pub(crate) enum Departure {
 /// `entry` is live and is the caller's to give away. No reader that pins from now on can reach
 /// it, and any thread may release it.
 #[inline]
-pub(crate) unsafe fn retire_entry(entry: NonNull<Entry>, departure: Departure) {
+pub(crate) unsafe fn retire_entry(entry: NonNull<Entry>, departure: Departure, size: Size) {
     let is_normal = Scope::current().is_normal();
     let seat = if is_normal {
         Seat::own()
@@ -136,7 +136,7 @@ pub(crate) unsafe fn retire_entry(entry: NonNull<Entry>, departure: Departure) {
     } else if let Err(retiree) = reclaimer::adopt(retiree, departure == Departure::CellDropped) {
         let bytes = retiree.bytes();
         seat.push(retiree);
-        pace::after_entry(bytes);
+        pace::after_entry(size.weigh(bytes));
     }
 }
 

@@ -1,14 +1,15 @@
 //! Decides when a writer stops to reclaim.
 //!
 //! A writer reclaims after each retirement until it proves to be in a hot loop, and then
-//! spreads the cost over a growing stride. Time tells the two apart because bytes cannot: a
-//! value's size does not show what it owns, but a large value takes long to make.
+//! spreads the cost over a growing stride. Only plain data gets a long one: any other value
+//! may own a lot, and neither its size nor the time since the last store shows how much.
 
 use core::cell::Cell;
 use std::time::{Duration, Instant};
 
-use super::reclaimer::{self, Sweep};
+use super::reclaimer::{self, Progress, Sweep};
 use super::{Pending, guard};
+use crate::heap::retired;
 use crate::os::coarse_millis;
 use crate::sync::local;
 
@@ -20,6 +21,24 @@ const MAX_BYTES: usize = 256 << 10;
 const HOT: Duration = Duration::from_micros(4);
 /// How many hot strides of one entry come before the stride starts to double.
 const WARM_UP: u32 = 16;
+
+/// Whether an entry's bytes are all that its release gives back.
+#[derive(Clone, Copy)]
+pub(crate) enum Size {
+    Known,
+    Unknown,
+}
+
+impl Size {
+    /// What an entry counts for in a stride, which three of unknown size fill.
+    #[inline]
+    pub(super) fn weigh(self, bytes: usize) -> usize {
+        match self {
+            Self::Known => bytes,
+            Self::Unknown => bytes.max(MAX_BYTES.div_ceil(3)),
+        }
+    }
+}
 
 struct Pace {
     /// What the thread has retired since it last reclaimed.
@@ -104,7 +123,11 @@ pub(super) fn reclaim() {
         }
     } else if !reclaimer::is_releasing() {
         PACE.with(Pace::end_stride);
-        Sweep::default().advance();
+        let is_done = matches!(Sweep::default().advance(), Progress::Done);
+        // What the finalizers freed on epoch heaps would otherwise double the next stride's garbage.
+        if is_done && retired::pending().1 >= MAX_BYTES {
+            Sweep::default().advance();
+        }
         PACE.with(Pace::begin_stride);
     }
 }

@@ -226,6 +226,13 @@ impl Object {
         self.raw().header().vtable.is_bytes
     }
 
+    /// Whether the object may keep more alive than the bytes that a handle shows.
+    #[inline]
+    pub(crate) fn may_own_more(&self) -> bool {
+        let (object, ties) = (self.raw(), State::VIEWED | State::EXTRAS | State::ADDED_TO);
+        object.header().vtable.finalize.is_some() || object.state().load(Relaxed).has(ties)
+    }
+
     /// The start of the object's block.
     pub(crate) fn block(&self) -> NonNull<u8> {
         self.raw().block()

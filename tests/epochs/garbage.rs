@@ -3,7 +3,7 @@
 use std::alloc::Layout;
 
 use tenure::epoch::{self, Pending};
-use tenure::{AtomicForeignPtr, ForeignPtr, Heap, Reclaim, Unique};
+use tenure::{AtomicForeignPtr, ByteArray, Finalizable, ForeignPtr, Heap, Reclaim, Unique};
 
 use crate::{Finalized, Sleeper, alone, drain};
 
@@ -116,5 +116,50 @@ fn what_gathered_behind_a_reader_goes_once_it_leaves() {
         drop(reader);
         (0..256).for_each(|value| cell.store(ForeignPtr::new(value)).unwrap());
         assert!(finalized.count() >= 5000, "{:?}", epoch::pending());
+    });
+}
+
+/// The most that is pending while `values` are stored, straight after a hot loop of small ones.
+fn peak_storing<T: ?Sized + Send + 'static>(values: Vec<ForeignPtr<T>>) -> Pending {
+    let (times, mut values) = (values.len() - 1, values.into_iter());
+    let cell = AtomicForeignPtr::new(values.next().unwrap()).unwrap();
+    let small = AtomicForeignPtr::new(ForeignPtr::new(0)).unwrap();
+    (0..2000).for_each(|value| small.store(ForeignPtr::new(value)).unwrap());
+    epoch::collect();
+    peak_over(times, || cell.store(values.next().unwrap()).unwrap())
+}
+
+#[test]
+fn large_values_that_were_made_beforehand_do_not_gather() {
+    fn several<V>(make: impl Fn() -> V) -> Vec<V> {
+        std::iter::repeat_with(make).take(24).collect()
+    }
+    fn large() -> Vec<u8> {
+        Vec::with_capacity(MIB)
+    }
+    alone(|| {
+        let boxed = || ForeignPtr::new(large());
+        let handle_of = || {
+            let owned = large();
+            ForeignPtr::with_finalizer(3, move |_| drop(owned))
+        };
+        let attached = || {
+            let (key, owned) = (ForeignPtr::new(3), large());
+            key.add_finalizer(move || drop(owned)).unwrap();
+            key
+        };
+        let zeros = vec![0; MIB];
+        let part = || ByteArray::from(&zeros[..]).slice(..8).unwrap();
+        let peaks = [
+            peak_storing(several(boxed)),
+            peak_storing(several(handle_of)),
+            peak_storing(several(attached)),
+            peak_storing(several(part)),
+        ];
+        assert!(peaks.iter().all(|peak| peak.count < 4), "{peaks:?}");
+
+        let heap = Heap::builder().reclaim(Reclaim::Epoch).build().unwrap();
+        let peak = peak_storing(several(|| heap.enter(boxed)));
+        assert!(peak.bytes < MIB, "{peak:?}");
     });
 }
