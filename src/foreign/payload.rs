@@ -151,7 +151,7 @@ pub(super) unsafe fn draft_in<P: Payload>(
 /// # Safety
 ///
 /// The payload may be finalized on any thread.
-#[inline]
+#[inline(always)]
 #[track_caller]
 pub(crate) unsafe fn draft_in_default_heap<P: Payload>(payload: P) -> Draft<P> {
     // SAFETY: the default heap's handle is alive.

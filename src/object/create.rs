@@ -70,16 +70,27 @@ impl<P: Payload> Draft<P> {
     /// # Safety
     ///
     /// A handle of `heap` is alive.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub(crate) unsafe fn new(heap: &'static HeapCore, tail: usize) -> Result<Self, AllocError> {
         if heap.is_tracked() {
             // SAFETY: the condition is our own.
-            return unsafe { Self::with_extras(heap, tail, &Plan::default()) };
+            return unsafe { Self::tracked(heap, tail) };
         }
         let (layout, _) = layout_of::<P>(0, tail)?;
         // SAFETY: a handle is alive, and the block starts with room for a header.
         Ok(unsafe { Self::at(heap.alloc_object(layout)?.cast(), false) })
+    }
+
+    /// # Safety
+    ///
+    /// A handle of `heap` is alive.
+    #[cold]
+    #[inline(never)]
+    #[track_caller]
+    unsafe fn tracked(heap: &'static HeapCore, tail: usize) -> Result<Self, AllocError> {
+        // SAFETY: the condition is our own.
+        unsafe { Self::with_extras(heap, tail, &Plan::default()) }
     }
 
     /// # Safety

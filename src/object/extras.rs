@@ -107,6 +107,8 @@ impl Raw {
     /// # Safety
     ///
     /// The object is new and complete, and this is the only call.
+    #[cold]
+    #[inline(never)]
     pub(super) unsafe fn join_rosters(self) {
         // SAFETY: each tie keeps its roster, and the seats stay until `leave_rosters`.
         unsafe {

@@ -50,13 +50,16 @@ pub fn abort_with(parts: &[&[u8]]) -> ! {
 }
 
 /// Monotonic milliseconds, from a clock that is cheap rather than exact.
+///
+/// With a valid clock and pointer the call cannot fail, so it leaves `errno` alone.
+#[inline]
 pub(crate) fn coarse_millis() -> u64 {
     let mut now = libc::timespec {
         tv_sec: 0,
         tv_nsec: 0,
     };
     // SAFETY: `now` is writable.
-    keeping_errno(|| unsafe { libc::clock_gettime(platform::COARSE_CLOCK, &mut now) });
+    unsafe { libc::clock_gettime(platform::COARSE_CLOCK, &mut now) };
     (now.tv_sec as u64).wrapping_mul(1000) + now.tv_nsec as u64 / 1_000_000
 }
 
