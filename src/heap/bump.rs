@@ -8,6 +8,8 @@
 //!   that finds it set allocates from the standard heap, and frees as another thread would.
 //! - Borrowed values skip the flag. They lower `top` and then read `bottom`,
 //!   while a handler reads `top` and then raises `bottom`, so one sees the other.
+//!
+//! No model can check the fences here, for loom has no handlers.
 
 use core::alloc::Layout;
 use core::iter;

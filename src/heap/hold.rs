@@ -1,6 +1,6 @@
 //! The ways to get a lane for one call, and to reach every lane of a heap.
 
-use core::sync::atomic::Ordering::{AcqRel, Acquire};
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use super::error::{AllocCause, AllocError};
 use super::lane::{LANES, Lane, NO_LANE};
@@ -146,7 +146,7 @@ impl HeapCore {
     /// Returns false if a thread that stays asleep would keep its lane.
     pub(super) fn sweep(&'static self, mut visit: impl FnMut(&Hold)) -> bool {
         // ORDERING: Release pairs with the Acquire in `add_lane`.
-        let _ = self.first_lane.fetch_update(AcqRel, Acquire, Some);
+        let _ = self.first_lane.fetch_update(Release, Relaxed, Some);
         let mut serve = |lane: &'static Lane| {
             let hold = Hold { lane, thread: None };
             // SAFETY: we hold the lane.

@@ -10,7 +10,7 @@
 //! - A lane pins its heap unless it is `DORMANT`: empty, in a heap without handles.
 
 use core::ptr;
-use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::block::Key;
 use super::class::{CLASSES, SizeClass};
@@ -192,12 +192,13 @@ impl Lane {
     }
 
     /// Asks for the lane to be tidied. Returns whether it was idle, in which
-    /// case the caller now holds it. The caller keeps the heap alive meanwhile.
+    /// case the caller now holds it, and must drain it first. The caller keeps
+    /// the heap alive meanwhile.
     pub(super) fn poke(&self) -> bool {
         let poke = |word: *mut Page| Some(word.map_addr(|word| word & !DORMANT | HELD | POKED));
-        // ORDERING: Acquire as in `try_hold`. Release pairs with the Acquire in `drain`, after
-        // which the holder sees the heap's new stage.
-        let before = self.mail.inbox.fetch_update(AcqRel, Relaxed, poke);
+        // ORDERING: Release pairs with the Acquire in `drain_mail`, after which the holder sees
+        // the heap's new stage. A caller that gets the lane goes there before it uses the stock.
+        let before = self.mail.inbox.fetch_update(Release, Relaxed, poke);
         before.is_ok_and(|word| {
             self.wake(word);
             word.addr() & HELD == 0
@@ -216,12 +217,14 @@ impl Lane {
     }
 
     /// Puts a page in the inbox. Returns whether the lane was idle, in which
-    /// case the caller now holds it. If not, the page and the heap may already be gone.
+    /// case the caller now holds it, and must drain it first. If not, the page
+    /// and the heap may already be gone.
     #[must_use]
     pub(super) fn post(&self, page: &'static Page) -> bool {
-        // ORDERING: Release pairs with the Acquire in `drain`, which then sees `next_posted`.
-        // Acquire as in `try_hold`.
-        let before = self.mail.inbox.fetch_update(AcqRel, Relaxed, |word| {
+        note_read(page);
+        // ORDERING: Release pairs with the Acquire in `drain_mail`, which then sees `next_posted`.
+        // A caller that gets the lane goes there before it uses the stock.
+        let before = self.mail.inbox.fetch_update(Release, Relaxed, |word| {
             note_write(&page.next_posted);
             page.next_posted.set(top_page(word));
             Some(raw(Some(page)).map_addr(|page| page | HELD | word.addr() & POKED))
@@ -253,7 +256,7 @@ impl Lane {
     #[inline(never)]
     unsafe fn drain_mail(&'static self) {
         self.mail.backlog.store(0, Relaxed);
-        // ORDERING: Acquire pairs with the Release in `post` and in `poke`.
+        // ORDERING: Acquire pairs with the Release in `post`, in `poke` and in `release`.
         let word = self
             .mail
             .inbox
@@ -297,7 +300,7 @@ impl Lane {
             };
             let held = ptr::without_provenance_mut(HELD);
             let idle = ptr::without_provenance_mut(if is_spent { DORMANT } else { 0 });
-            // ORDERING: Release pairs with the Acquire in `try_hold`, `poke` and `post`.
+            // ORDERING: Release pairs with the Acquire in `try_hold` and in `drain_mail`.
             if self
                 .mail
                 .inbox

@@ -2,6 +2,10 @@
 //!
 //! The last handle sweeps the heap, so that no thread keeps a lane of it. From
 //! then on each free drains its own block, and the last page ends the heap.
+//!
+//! No model checks the orderings of `retired_objects` or of the unswept list: the first guards a
+//! read-modify-write, which loom never lets read a stale value, and the second is a stack that is
+//! taken whole, like the inbox that it does check.
 
 use core::ptr;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -10,7 +14,7 @@ use super::lane::LANES;
 use super::record::{HEAPS, HeapCore, Stage, bar};
 use crate::os::{self, barrier, scope::Scope};
 use crate::space;
-use crate::sync::heap::note_write;
+use crate::sync::heap::{note_read, note_write};
 use crate::sync::plain::AtomicPtr;
 use crate::sync::relaxed::raw;
 
@@ -68,7 +72,8 @@ impl HeapCore {
                 .then(|| handles + 1)
         };
         // ORDERING: Acquire pairs with the Release in `open`, and shows the attributes.
-        self.handles.fetch_update(Acquire, Relaxed, add).is_ok()
+        let added = self.handles.fetch_update(Acquire, Relaxed, add);
+        added.inspect(|_| note_read(self)).is_ok()
     }
 
     /// # Safety

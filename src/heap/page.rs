@@ -18,6 +18,7 @@ use super::lane::Lane;
 use super::record::HeapCore;
 use super::remote::RemoteList;
 use crate::space::{Region, Run, SLICE, map};
+use crate::sync::heap::{note_read, note_write};
 use crate::sync::relaxed::{Address, Byte, Flag, Half, Link, Word, raw};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,6 +109,7 @@ impl Page {
                 .cast::<Self>()
                 .as_ref()
         };
+        note_write(page);
         page.first.set(run.start.as_ptr());
         page.lead.set(0);
         page.slices.set(run.slices as u32);
@@ -182,6 +184,7 @@ impl Page {
     ///
     /// The page is the caller's, is on no list, and none of its blocks is used again.
     pub(super) unsafe fn close(&'static self) {
+        note_write(self);
         checked::page_closing(self);
         if self.kind() == Kind::Small {
             map::fill(
@@ -221,6 +224,7 @@ impl Page {
     /// The heap of a page that is open.
     #[inline(always)]
     pub(super) fn heap(&self) -> &'static HeapCore {
+        note_read(self);
         self.heap.get().unwrap_or(&super::standard::LIBRARY)
     }
 
@@ -257,6 +261,7 @@ impl Page {
 
     /// The run that [`Self::describing`] noted.
     pub(super) fn run(&self) -> Run {
+        note_read(self);
         Run {
             start: NonNull::new(self.start()).unwrap_or(NonNull::dangling()),
             slices: self.slices(),

@@ -7,6 +7,9 @@
 //!   each bump page, and the heap's retired blocks together.
 //! - Records are never unmapped, so a stale reference may read any atomic field.
 //!   `serial` tells whether it is still the same heap.
+//!
+//! No model checks the orderings of `config` and of the extension: each only publishes a value that
+//! is written once, and loom would have to stop at every read of a heap's attributes.
 
 use core::cell::UnsafeCell;
 use core::mem::MaybeUninit;

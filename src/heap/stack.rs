@@ -2,6 +2,8 @@
 //!
 //! The stack is the thread's own call stack. Each frame saves the default that
 //! it replaces, and keeps its own heap alive.
+//!
+//! No model can check the list of heaps for signals: it never shrinks, so no execution could be replayed.
 
 use core::ptr;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};

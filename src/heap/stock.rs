@@ -235,6 +235,8 @@ impl Lane {
     /// Takes back the remote list of a page that was in the inbox.
     pub(super) unsafe fn take_remote(&'static self, page: &'static Page) {
         self.exclusive.touch();
+        #[cfg(tenure_loom_heap)]
+        assert_ne!(page.kind(), Kind::Vacant, "a posted page was closed");
         let (remote, first) = (page.remote.take(), page.first.get());
         self.objects.sub(remote.objects() as isize);
         // SAFETY: the caller holds the lane. A posted page's list is not empty, and is now ours.

@@ -30,8 +30,8 @@ use crate::sync::heap::AtomicPtr;
 use crate::sync::plain::AtomicUsize;
 use crate::sync::relaxed::{Link, raw};
 
-/// Heaps that share a slot take turns in it. In a model, all but the built-in ones do.
-pub(super) const SLOTS: usize = if cfg!(tenure_loom_heap) { 3 } else { 256 };
+/// Heaps that share a slot take turns in it. In a model, every second one does.
+pub(super) const SLOTS: usize = if cfg!(tenure_loom_heap) { 4 } else { 256 };
 
 pub(super) static THREADS: Slab<Thread> = Slab::new();
 
@@ -284,6 +284,8 @@ impl Ticket {
 
     /// Returns whether every request can be redeemed. If not, the owners will find them.
     pub(super) fn fence(&mut self) -> bool {
+        // ORDERING: this stands in for the heavy half when the lane is the caller's own. No model
+        // can tell, for it orders a thread only against its handlers.
         barrier::light();
         self.is_fenced = self.needs_fence && can_take_lanes() && barrier::heavy();
         self.is_fenced || !self.needs_fence

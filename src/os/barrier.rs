@@ -1,6 +1,7 @@
 //! A store-load fence split into a free half and a dear half.
 //!
-//! A [`light`] and a successful [`heavy`] order memory as two `SeqCst` fences would.
+//! A [`light`] and a successful [`heavy`] order memory as two `SeqCst` fences would. No model can
+//! check the kernel's part in that, so the models replace both halves, and check each use of them.
 
 #[cfg(all(tenure_model, tenure_loom_heap))]
 pub(crate) use modelled::{heavy, is_available, light};

@@ -1,4 +1,6 @@
 //! The set-up that cannot be done safely in a handler, done when the code is loaded.
+//!
+//! No model can check the key's ordering, for it is stored before any model starts.
 
 use core::ffi::c_void;
 use core::mem::MaybeUninit;

@@ -2,6 +2,8 @@
 //!
 //! They have no destructor, so using one registers nothing, and they work
 //! until the thread's last instruction.
+//!
+//! No model can check the orderings here, for they order a thread only against its handlers.
 
 /// Declares a module whose `get` and `set` reach one thread-local pointer.
 /// It starts as null, or as the address of the static that is given.

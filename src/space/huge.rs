@@ -1,4 +1,6 @@
 //! Unmapping the runs that have a mapping of their own.
+//!
+//! No model checks the waiting list: what it orders is a write and a system call, and loom sees neither.
 
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};

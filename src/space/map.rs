@@ -2,6 +2,8 @@
 //!
 //! A root in static memory points at leaves, each of which covers 1 GiB. Leaves
 //! are never unmapped. What entries and records hold is the heap layer's affair.
+//!
+//! No model can check the root, for a leaf is mapped once in a process and not once in an execution.
 
 use core::cell::UnsafeCell;
 use core::ptr::{self, NonNull};

@@ -5,6 +5,9 @@
 //! - Whoever set a slice's `used` bit owns the slice, and alone changes its `dirty` bit.
 //! - A slice whose `dirty` bit is clear reads as zero.
 //! - The `used` bits past the region's end are set.
+//!
+//! The models check the `used` bits. They cannot check a list's links, for the shared regions are
+//! added once in a process and not once in an execution.
 
 use core::ops::Range;
 use core::ptr::NonNull;

@@ -2,6 +2,9 @@
 //!
 //! A stale reference to a record stays a valid reference: it finds the record
 //! unused, or serving someone else. The protocols above rely on that.
+//!
+//! The models check the stack of unused records. They cannot check the chunks, which are mapped
+//! once in a process and not once in an execution.
 
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
