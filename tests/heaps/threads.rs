@@ -51,7 +51,9 @@ fn a_pipeline_of_small_blocks_holds_about_what_is_in_flight() {
 fn a_pipeline_of_large_blocks_holds_about_what_is_in_flight() {
     within(|| {
         let peak = peak_of_a_pipeline(4 * MIB, 3, 50);
-        assert!(peak <= 2 * (3 + 4 + 1) * 4 * MIB, "{peak}");
+        // At worst each producer is preempted inside its lane, with the block that it is making,
+        // the channel's three and the consumer's one all its own.
+        assert!(peak <= 4 * (1 + 3 + 1) * 4 * MIB, "{peak}");
     });
 }
 
