@@ -2,6 +2,7 @@
 //!
 //! `TENURE_SOAK_SECONDS` makes the run last that long, and `TENURE_SOAK_SEED`
 //! changes each thread's choices. The system still chooses how threads interleave.
+//! `TENURE_SOAK_REST_MS` adds a sleep after each round, for a machine that is shared.
 
 mod interrupts;
 mod worker;
@@ -124,11 +125,13 @@ fn setting(name: &str) -> Option<u64> {
 
 fn soak(length: Duration) {
     let seed = setting("TENURE_SOAK_SEED").unwrap_or(1) as u32;
+    let rest = setting("TENURE_SOAK_REST_MS").unwrap_or(0);
     let (start, mut footprints) = (Instant::now(), Vec::new());
     while footprints.len() < LEAST_ROUNDS as usize || start.elapsed() < length {
         let seed = u64::from(seed) << 24 | footprints.len() as u64;
         within(move || round(seed));
         footprints.push(Footprint::now());
+        thread::sleep(Duration::from_millis(rest));
     }
     let (early, late) = footprints.split_at(footprints.len() / 2);
     let (early, late) = (Footprint::peak(early), Footprint::peak(late));
