@@ -106,13 +106,17 @@ impl Footprint {
         }
     }
 
-    fn peak(of: &[Self]) -> Self {
-        let most = |field: fn(&Self) -> usize| of.iter().map(field).max().unwrap();
+    /// A leak moves the median. The peak only shows what lanes happened to have cached.
+    fn median(of: &[Self]) -> Self {
+        let middle = |field: fn(&Self) -> usize| {
+            let mut values: Vec<_> = of.iter().map(field).collect();
+            *values.select_nth_unstable(of.len() / 2).1
+        };
         Self {
-            heaps: most(|each| each.heaps),
-            held_bytes: most(|each| each.held_bytes),
-            resident_bytes: most(|each| each.resident_bytes),
-            mappings: most(|each| each.mappings),
+            heaps: middle(|each| each.heaps),
+            held_bytes: middle(|each| each.held_bytes),
+            resident_bytes: middle(|each| each.resident_bytes),
+            mappings: middle(|each| each.mappings),
         }
     }
 }
@@ -134,7 +138,7 @@ fn soak(length: Duration) {
         thread::sleep(Duration::from_millis(rest));
     }
     let (early, late) = footprints.split_at(footprints.len() / 2);
-    let (early, late) = (Footprint::peak(early), Footprint::peak(late));
+    let (early, late) = (Footprint::median(early), Footprint::median(late));
     println!(
         "seed {seed}: {} rounds, {} values, {} signals\nfirst half {early:?}\nsecond half {late:?}",
         footprints.len(),
@@ -142,10 +146,15 @@ fn soak(length: Duration) {
         interrupts::handled(),
     );
     assert!(interrupts::handled() > 0);
-    assert_eq!(late.heaps, 2, "a heap outlived its round");
-    assert!(late.held_bytes <= early.held_bytes + MIB);
+    assert!(
+        footprints.iter().all(|each| each.heaps == 2),
+        "a heap outlived its round"
+    );
+    Heap::standard().trim();
+    assert_eq!(Heap::standard().stats().held_bytes, 0);
     // A few rounds are too few to settle, and are what runs under checkers and emulators.
     if !length.is_zero() {
+        assert!(late.held_bytes <= early.held_bytes + MIB);
         assert!(late.resident_bytes <= early.resident_bytes + 8 * MIB);
         assert!(late.mappings <= early.mappings + 16);
     }
