@@ -118,6 +118,13 @@ fn a_double_free_of_a_large_block_aborts() {
 }
 
 #[test]
+fn a_double_free_names_the_heap_after_the_page_has_gone() {
+    assert_aborts(DOUBLE_FREE, Checks::Standard, MIB, |_, block| {
+        [block; 2].into_iter().for_each(free)
+    });
+}
+
+#[test]
 fn a_double_free_of_a_huge_block_aborts() {
     abort_line("free", || {
         [Block::new(Heap::standard(), HUGE).leak(); 2]
