@@ -51,8 +51,8 @@ fn trade() {
     let mut block = Block::new(heap, [24, 24, 24, 100, 700, 3000][turn % 6]);
     match turn % 101 {
         0 => drop(block.resize(bytes(70 * KIB)).unwrap()),
-        // This is past the limit on address space, so a system call fails and sets `errno`.
-        1 => drop(heap.alloc(bytes(2 * ROOM)).unwrap_err()),
+        // A system call fails and sets `errno`, even under an emulator, which ignores the limit.
+        1 => drop(heap.alloc(bytes(1 << 43)).unwrap_err()),
         _ => {}
     }
     let holder = heap
