@@ -44,9 +44,9 @@ unsafe impl GlobalAlloc for Tenure {
     }
 
     #[inline(always)]
-    unsafe fn dealloc(&self, block: *mut u8, _: Layout) {
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: the trait's caller gives up a live block.
-        unsafe { heap::free(Ptr::new(block)) }
+        unsafe { heap::free_sized::<false>(block, layout.size()) }
     }
 
     #[inline]

@@ -10,15 +10,17 @@ use core::sync::atomic::Ordering::Relaxed;
 use super::bump::Cursors;
 use super::class::SizeClass;
 use super::error::AllocError;
+use super::lane::Lane;
 use super::order::{Access, Fixed, Object, Order, Plain, Purpose};
 use super::record::{HeapCore, bar};
 use super::thread::Thread;
+use crate::os::rarely;
 
 impl HeapCore {
     #[inline(always)]
     pub(crate) unsafe fn alloc(&'static self, layout: Layout) -> Result<NonNull<u8>, AllocError> {
         // SAFETY: the caller's conditions are the same.
-        unsafe { self.fill::<Plain>(layout) }
+        unsafe { self.fill::<Plain>(self.lane_in_table(), layout) }
     }
 
     /// Allocates a block that [`free_object`](super::free_object) will free.
@@ -28,12 +30,14 @@ impl HeapCore {
         layout: Layout,
     ) -> Result<NonNull<u8>, AllocError> {
         // SAFETY: the caller's conditions are the same.
-        unsafe { self.fill::<Object>(layout) }
+        unsafe { self.fill::<Object>(Thread::likely_lane(), layout) }
     }
 
+    /// Tries `guess`, which may be any lane, and then every other way.
     #[inline(always)]
     pub(super) unsafe fn fill<F: Fixed>(
         &'static self,
+        guess: &'static Lane,
         layout: Layout,
     ) -> Result<NonNull<u8>, AllocError> {
         #[cold]
@@ -44,21 +48,21 @@ impl HeapCore {
         ) -> Result<NonNull<u8>, AllocError> {
             // SAFETY: the caller's conditions are the same.
             unsafe {
-                match heap.try_untabled(layout, F::ORDER) {
+                match heap.try_again(layout, F::ORDER) {
                     Some(start) => Ok(start),
                     None => heap.fill_slowly(layout, F::ORDER),
                 }
             }
         }
 
-        match self.try_tabled(layout, F::ORDER) {
+        match self.try_tabled(guess, layout, F::ORDER) {
             Some(start) => Ok(start),
             // SAFETY: the caller's conditions are the same.
             None => unsafe { after_miss::<F>(self, layout) },
         }
     }
 
-    /// Like [`Self::fill`], with null for any failure. Each miss is a tail call.
+    /// Like [`Self::fill`] for the default heap, with null for any failure. Each miss is a tail call.
     #[inline(always)]
     pub(super) unsafe fn fill_or_null<F: Fixed>(&'static self, layout: Layout) -> *mut u8 {
         #[cold]
@@ -66,7 +70,7 @@ impl HeapCore {
         unsafe fn after_miss<F: Fixed>(layout: Layout, heap: &'static HeapCore) -> *mut u8 {
             // SAFETY: the caller's conditions are the same.
             unsafe {
-                match heap.try_untabled(layout, F::ORDER) {
+                match heap.try_again(layout, F::ORDER) {
                     Some(start) => start.as_ptr(),
                     None => slowly(layout, heap, F::ORDER),
                 }
@@ -79,7 +83,7 @@ impl HeapCore {
             unsafe { heap.fill_slowly(layout, order) }.map_or(ptr::null_mut(), NonNull::as_ptr)
         }
 
-        match self.try_tabled(layout, F::ORDER) {
+        match self.try_tabled(Thread::likely_lane(), layout, F::ORDER) {
             Some(start) => start.as_ptr(),
             // SAFETY: the caller's conditions are the same.
             None => unsafe { after_miss::<F>(layout, self) },
@@ -101,27 +105,29 @@ impl HeapCore {
         }
     }
 
+    /// The lane in this heap's slot of the thread's table. It may be another heap's.
     #[inline(always)]
-    fn try_tabled(&self, layout: Layout, order: Order) -> Option<NonNull<u8>> {
-        self.pop_cached(
-            SizeClass::tabled(layout.size(), layout.align())?,
-            layout.size(),
-            order,
-        )
+    pub(super) fn lane_in_table(&self) -> &'static Lane {
+        Thread::current().lane_in(self.slot())
     }
 
-    /// An arena's next block, or a cached one whose class must be worked out.
     #[inline(always)]
-    unsafe fn try_untabled(&'static self, layout: Layout, order: Order) -> Option<NonNull<u8>> {
+    fn try_tabled(&self, lane: &'static Lane, layout: Layout, order: Order) -> Option<NonNull<u8>> {
+        let class = SizeClass::tabled(layout.size(), layout.align())?;
+        self.pop_from(lane, class, layout.size(), order)
+    }
+
+    /// An arena's next block, or a cached one whose lane and class must be worked out.
+    #[inline(always)]
+    unsafe fn try_again(&'static self, layout: Layout, order: Order) -> Option<NonNull<u8>> {
         if self.is_arena() {
             // SAFETY: an arena that is a thread's default is that thread's.
             return unsafe { Cursors::of(self) }.try_fill(layout, order);
         }
-        self.pop_cached(
-            SizeClass::of(layout.size(), layout.align())?,
-            layout.size(),
-            order,
-        )
+        let lane = self.lane_in_table();
+        Thread::expect_lane(lane);
+        let class = SizeClass::of(layout.size(), layout.align())?;
+        self.pop_from(lane, class, layout.size(), order)
     }
 
     /// A block from the bin of the thread's own lane.
@@ -132,14 +138,26 @@ impl HeapCore {
         size: usize,
         order: Order,
     ) -> Option<NonNull<u8>> {
+        self.pop_from(self.lane_in_table(), class, size, order)
+    }
+
+    /// A block from a bin of `lane`, if that is this heap's and the thread's.
+    #[inline(always)]
+    fn pop_from(
+        &self,
+        lane: &'static Lane,
+        class: SizeClass,
+        size: usize,
+        order: Order,
+    ) -> Option<NonNull<u8>> {
         let gate = match order.purpose {
             Purpose::Global => self.gate.load(Relaxed),
             _ => self.gate.load(Relaxed) & !bar::NEW_TO_GLOBAL,
         };
         let thread = Thread::current();
-        let lane = thread.lane_in(gate as u8);
         // A lane with this heap's id stays the heap's, whoever holds it by now.
         if lane.id.get() != gate || thread.is_busy() {
+            rarely();
             return None;
         }
         // SAFETY: the lane is ours until we leave.
@@ -148,6 +166,7 @@ impl HeapCore {
             .then(|| unsafe { lane.pop(lane.bin(class)) })
             .flatten()
         else {
+            rarely();
             thread.leave();
             return None;
         };

@@ -9,6 +9,7 @@ use core::ptr::NonNull;
 use core::sync::atomic::Ordering::Relaxed;
 
 use crate::os;
+use crate::space::map::ADDRESS_BITS;
 use crate::sync::heap::{note_read, note_write};
 use crate::sync::plain::AtomicUsize;
 
@@ -65,9 +66,8 @@ impl Block {
         // SAFETY: the block is ours and has room for both words.
         unsafe {
             self.0.cast().write(link);
-            if key.is_on() {
-                self.0.cast().add(1).write(link.addr() ^ self.salt(key));
-            }
+            // With no key nobody reads the mark, but writing it costs less than a branch.
+            self.0.cast().add(1).write(link.addr() ^ self.salt(key));
         }
     }
 
@@ -111,6 +111,17 @@ impl Block {
         // SAFETY: the block is ours and has room for both words.
         let [link, mark] = unsafe { self.0.cast::<[MaybeUninit<usize>; 2]>().read() };
         freeze(link) ^ freeze(mark) == self.salt(key)
+    }
+
+    /// True for a free block, and for one live block in 65,536. `key` is on.
+    ///
+    /// This leaves the first word unread, because a narrow write just before would stall the read.
+    #[inline(always)]
+    pub(super) fn may_be_marked(self, key: Key) -> bool {
+        // SAFETY: the block is ours and has room for both words.
+        let mark = unsafe { self.0.cast::<MaybeUninit<usize>>().add(1).read() };
+        let next = freeze(mark) ^ self.salt(key) ^ key.0;
+        next >> ADDRESS_BITS == 0
     }
 
     /// What a free block's two words differ by. It does not cancel the key in the link.

@@ -37,7 +37,7 @@ use crate::ptr::Ptr;
 #[inline(always)]
 pub fn alloc(layout: Layout) -> Result<Ptr<u8>, AllocError> {
     // SAFETY: the default heap always has a handle.
-    unsafe { default_core().alloc(layout) }.map(Ptr::from)
+    unsafe { default_core().fill::<Plain>(Thread::likely_lane(), layout) }.map(Ptr::from)
 }
 
 /// Frees a block of any heap, from any thread, without dropping what it holds. Null is ignored.

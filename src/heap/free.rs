@@ -1,13 +1,14 @@
 //! Freeing: the inlined fast path, and the general path behind it.
 
-use core::ptr::NonNull;
+use core::ptr::{self, NonNull};
 
 use super::block::{Block, Key};
+use super::class::{MIN_ALIGN, SizeClass};
 use super::config::{Checks, Reclaim};
 use super::fault::Fault;
 use super::guard::Guarded;
 use super::hold::Hold;
-use super::lane::Lane;
+use super::lane::{Bin, Lane};
 use super::page::{Kind, Page};
 use super::record::HeapCore;
 use super::thread::{Thread, can_take_lanes};
@@ -48,20 +49,78 @@ pub(crate) unsafe fn free_object(start: NonNull<u8>) {
 /// `start` is null, or a live block that is not used again.
 #[inline(always)]
 pub(super) unsafe fn free<const IS_OBJECT: bool>(start: *mut u8) {
-    // SAFETY: no page holds address zero, so past the entry `start` is the caller's block.
-    // An entry with a bin belongs to a small page of that bin's lane.
+    // SAFETY: the caller's conditions are the same.
+    unsafe {
+        match map::entry(start.addr()) {
+            Some(entry) => free_at::<IS_OBJECT>(start, entry),
+            None => free_slowly(start, IS_OBJECT),
+        }
+    }
+}
+
+/// Like [`free`], and quicker if the block is of the default heap and has about this size.
+///
+/// The map only confirms the guess, so nothing that follows has to wait for it.
+///
+/// # Safety
+///
+/// As for [`free`].
+#[inline(always)]
+pub(crate) unsafe fn free_sized<const IS_OBJECT: bool>(start: *mut u8, size: usize) {
+    #[cold]
+    #[inline(never)]
+    unsafe fn after_miss<const IS_OBJECT: bool>(start: *mut u8, entry: &map::Entry) {
+        // SAFETY: the caller's conditions are the same.
+        unsafe { free_at::<IS_OBJECT>(start, entry) }
+    }
+
+    // SAFETY: the caller's conditions are the same, and the bin is the entry's.
     unsafe {
         let Some(entry) = map::entry(start.addr()) else {
             return free_slowly(start, IS_OBJECT);
         };
-        let (bin, thread) = (entry.bin.get_settled(), Thread::current());
+        let lane = Thread::likely_lane();
+        let guess = SizeClass::tabled(size, MIN_ALIGN).map(|class| lane.bin(class));
+        match guess.filter(|&bin| ptr::addr_eq(bin, entry.bin.get_settled())) {
+            Some(bin) => free_to_bin::<IS_OBJECT>(start, entry, lane, bin),
+            None => after_miss::<IS_OBJECT>(start, entry),
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn free_at<const IS_OBJECT: bool>(start: *mut u8, entry: &map::Entry) {
+    // SAFETY: the caller gives up a live block. An entry's bin is null or a lane's.
+    unsafe {
+        let bin = entry.bin.get_settled();
         if bin.is_null() {
             return free_without_bin(start, entry, IS_OBJECT);
+        }
+        let (lane, bin) = Lane::with_bin(bin);
+        free_to_bin::<IS_OBJECT>(start, entry, lane, bin);
+    }
+}
+
+/// Frees a block whose entry names this bin of this lane.
+#[inline(always)]
+unsafe fn free_to_bin<const IS_OBJECT: bool>(
+    start: *mut u8,
+    entry: &map::Entry,
+    lane: &'static Lane,
+    bin: &Bin,
+) {
+    let thread = Thread::current();
+    // SAFETY: no page holds address zero, so `start` is the caller's block.
+    // An entry with a bin belongs to a small page of that bin's lane.
+    unsafe {
+        let (block, key) = (Block::new(NonNull::new_unchecked(start)), lane.key());
+        // Only the library frees an object, and it needs no checking.
+        if !IS_OBJECT && is_suspect(block, entry, key) {
+            return free_slowly(start, IS_OBJECT);
         }
         if thread.is_busy() {
             return free_elsewhere(start, entry, IS_OBJECT);
         }
-        let (lane, bin) = Lane::with_bin(bin);
         if !thread.enter(lane) {
             thread.leave();
             return free_elsewhere(start, entry, IS_OBJECT);
@@ -69,23 +128,20 @@ pub(super) unsafe fn free<const IS_OBJECT: bool>(start: *mut u8) {
         if IS_OBJECT {
             lane.objects.sub(1);
         }
-        let (block, key) = (Block::new(NonNull::new_unchecked(start)), lane.key());
-        let is_cached = if key.is_on() {
-            // Only the library frees an object, and it needs no checking.
-            if !IS_OBJECT
-                && (!Page::of_live(entry).is_block_start(block.addr()) || block.is_marked(key))
-            {
-                report(start);
-            }
-            lane.try_push(bin, block, key)
-        } else {
-            lane.try_push(bin, block, Key::OFF)
-        };
-        if !is_cached {
+        if !lane.try_push(bin, block, key) {
             return overflow(block, entry, lane, thread);
         }
         thread.leave_and_yield(lane);
     }
+}
+
+/// Whether the general path must look at a block of a small page: it may be no block, or be free.
+#[inline(always)]
+unsafe fn is_suspect(block: Block, entry: &map::Entry, key: Key) -> bool {
+    // SAFETY: an entry with a bin has a page.
+    key.is_on()
+        && (!unsafe { Page::of_live(entry) }.is_block_start(block.addr())
+            || block.may_be_marked(key))
 }
 
 /// Finishes a fast free whose bin is full.
@@ -122,13 +178,10 @@ unsafe fn overflow(block: Block, entry: &map::Entry, lane: &'static Lane, thread
 unsafe fn free_elsewhere(start: *mut u8, entry: &map::Entry, is_object: bool) {
     // SAFETY: the caller gives up a live block, and its entry has a bin.
     unsafe {
-        let page = Page::of_live(entry);
-        let (block, key) = (Block::new(NonNull::new_unchecked(start)), page.lane().key());
-        if watch::IS_ON
-            || (key.is_on() && (!page.is_block_start(block.addr()) || block.is_marked(key)))
-        {
+        if watch::IS_ON {
             return free_slowly(start, is_object);
         }
+        let (page, block) = (Page::of_live(entry), Block::new(NonNull::new_unchecked(start)));
         send_home(page, block, false, is_object);
     }
 }
@@ -146,14 +199,6 @@ unsafe fn free_without_bin(start: *mut u8, entry: &map::Entry, is_object: bool) 
         }
         free_slowly(start, is_object);
     }
-}
-
-#[cold]
-#[inline(never)]
-unsafe fn report(start: *mut u8) -> ! {
-    // SAFETY: looking a block up again only reads it.
-    let page = unsafe { Found::at(start) }.page;
-    Fault::DoubleFree.abort(Some(page.heap()), start.addr())
 }
 
 #[cold]

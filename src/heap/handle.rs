@@ -102,7 +102,7 @@ impl Heap {
     #[inline]
     pub fn alloc_zeroed(&self, layout: Layout) -> Result<Ptr<u8>, AllocError> {
         // SAFETY: `self` is a handle.
-        unsafe { self.0.fill::<Zeroed<Plain>>(layout) }.map(Ptr::from)
+        unsafe { self.0.fill::<Zeroed<Plain>>(self.0.lane_in_table(), layout) }.map(Ptr::from)
     }
 
     /// Resizes a block of any heap, and moves it into this one. Null allocates.

@@ -56,7 +56,7 @@ pub(crate) use calls::prepare_thread;
 #[cfg(not(tenure_model))]
 pub(crate) use calls::{global_alloc, global_realloc};
 pub(crate) use config::Name;
-pub(crate) use free::{free_block, free_object};
+pub(crate) use free::{free_block, free_object, free_sized};
 pub(crate) use life::catch_up;
 pub(crate) use record::HeapCore;
 pub(crate) use resize::alloc_beside;

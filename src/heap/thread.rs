@@ -44,6 +44,12 @@ thread_word! {
     mod current: *const Thread = &UNREGISTERED;
 }
 
+thread_word! {
+    /// The lane that the default heap probably has in the table. It is only a guess, which
+    /// lets the processor start on a lane's bin while it still checks that the guess is right.
+    mod likely: *const Lane = &NO_LANE;
+}
+
 /// A thread's record. It lives in library memory, so a taker may outlast the thread.
 #[repr(C, align(64))]
 pub(super) struct Thread {
@@ -134,6 +140,18 @@ impl Thread {
     pub(super) fn lane_in(&self, slot: u8) -> &'static Lane {
         // SAFETY: a stand-in's table is full, and `register` fills a record's.
         unsafe { self.table[usize::from(slot)].get_unchecked() }
+    }
+
+    /// Any lane, but probably the calling thread's lane of its default heap.
+    #[inline(always)]
+    pub(super) fn likely_lane() -> &'static Lane {
+        // SAFETY: the word always points at a lane, and lanes are never unmapped.
+        unsafe { &*likely::get() }
+    }
+
+    #[inline(always)]
+    pub(super) fn expect_lane(lane: &'static Lane) {
+        likely::set(lane);
     }
 
     /// Marks the thread, which is at rest, as busy. Returns whether it may use the lane until [`Self::leave`].

@@ -67,3 +67,8 @@ pub(crate) fn coarse_millis() -> u64 {
 pub(crate) fn process_id() -> u32 {
     std::process::id()
 }
+
+/// Tells the compiler to move the calling branch out of the way.
+#[cold]
+#[inline(always)]
+pub(crate) fn rarely() {}

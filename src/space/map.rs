@@ -14,7 +14,8 @@ use crate::os::memory;
 use crate::sync::plain::AtomicPtr;
 use crate::sync::relaxed::Address;
 
-const ADDRESS_BITS: u32 = 48;
+/// No block lies above these.
+pub(crate) const ADDRESS_BITS: u32 = 48;
 const LEAF_BITS: u32 = 30;
 const LEAVES: usize = 1 << (ADDRESS_BITS - LEAF_BITS);
 const LEAF_SLICES: usize = (1 << LEAF_BITS) / SLICE;
