@@ -14,7 +14,7 @@ use super::lane::Lane;
 use super::order::{Access, Fixed, Object, Order, Plain, Purpose};
 use super::record::{HeapCore, bar};
 use super::thread::Thread;
-use crate::os::rarely;
+use crate::os::hint::rarely;
 
 impl HeapCore {
     #[inline(always)]

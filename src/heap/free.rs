@@ -14,6 +14,7 @@ use super::record::HeapCore;
 use super::thread::{Thread, can_take_lanes};
 use super::{bump, retired, sheet, watch};
 use crate::os::checker;
+use crate::os::hint::prefetch;
 use crate::space::map;
 
 /// When the pages posted to a lane pass this many bytes, its thread is taken to be asleep.
@@ -110,6 +111,7 @@ unsafe fn free_to_bin<const IS_OBJECT: bool>(
     bin: &Bin,
 ) {
     let thread = Thread::current();
+    prefetch(start);
     // SAFETY: no page holds address zero, so `start` is the caller's block.
     // An entry with a bin belongs to a small page of that bin's lane.
     unsafe {

@@ -19,6 +19,7 @@ use super::guard::Guarded;
 use super::lane::{Bin, Lane};
 use super::page::{Kind, Page, PageList};
 use super::record::Stage;
+use crate::os::hint::prefetch;
 use crate::space::SLICE;
 
 /// A refill carves about this much, so that memory is touched only as it is needed.
@@ -57,6 +58,7 @@ impl Lane {
         } else {
             block.next(Key::OFF)?
         };
+        prefetch(next);
         bin.head.set(next);
         bin.room.add(1);
         Some(block)

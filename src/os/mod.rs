@@ -8,6 +8,7 @@
 pub(crate) mod barrier;
 pub(crate) mod checker;
 mod load;
+pub(crate) mod hint;
 pub(crate) mod memory;
 pub(crate) mod scope;
 pub(crate) mod thread;
@@ -67,8 +68,3 @@ pub(crate) fn coarse_millis() -> u64 {
 pub(crate) fn process_id() -> u32 {
     std::process::id()
 }
-
-/// Tells the compiler to move the calling branch out of the way.
-#[cold]
-#[inline(always)]
-pub(crate) fn rarely() {}
