@@ -46,7 +46,7 @@ unsafe impl GlobalAlloc for Tenure {
     #[inline(always)]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: the trait's caller gives up a live block.
-        unsafe { heap::free_sized::<false>(block, layout.size()) }
+        unsafe { heap::free_sized(block, layout.size()) }
     }
 
     #[inline]

@@ -69,7 +69,7 @@ impl<T: ?Sized> Record<T> {
 pub(super) struct Unpublished<T: ?Sized>(NonNull<Record<T>>);
 
 impl<T: ?Sized + Send + 'static> Unpublished<T> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(handle: ForeignPtr<T>) -> Result<Self, StoreError> {
         let value = handle.into_owned_ref().map_err(|_| StoreError::Closed)?;
         const { assert!(size_of::<Record<T>>() <= spares::LAYOUT.size()) };

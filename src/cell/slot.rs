@@ -53,7 +53,7 @@ impl<T: ?Sized> Slot<T> {
         (self.current(guard)).map(|record| unsafe { Record::value(record) })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn load(&self) -> Option<Loaded<'_, T>> {
         let guard = epoch::pin();
         Some(Loaded {

@@ -15,6 +15,7 @@ use std::sync::Arc;
 use crossbeam_epoch::{Collector, LocalHandle};
 
 use crate::heap::in_library;
+use crate::os::word::thread_word;
 use crate::sync::{AtomicBool, global, local, plain};
 
 pub(super) use crossbeam_epoch::Guard as Pinned;
@@ -64,6 +65,7 @@ struct Member(OnceCell<LocalHandle>);
 
 impl Drop for Member {
     fn drop(&mut self) {
+        joined::set(ptr::null());
         in_library(|| drop(self.0.take()));
     }
 }
@@ -76,15 +78,32 @@ local! {
     static MEMBER: Member = Member(OnceCell::new());
 }
 
+thread_word! {
+    /// The handle in [`MEMBER`], where a pin finds it with one test.
+    mod joined: *const LocalHandle;
+}
+
 #[cold]
 fn register() -> LocalHandle {
     COLLECTOR.get().register()
 }
 
 /// Pins the calling thread, unless it is exiting and has left the collector.
-#[inline(always)]
 pub(super) fn pin() -> Option<Pinned> {
-    in_library(|| (MEMBER.try_with(|member| member.0.get_or_init(register).pin())).ok())
+    let pin = |member: &Member| {
+        let handle = member.0.get_or_init(register);
+        joined::set(handle);
+        handle.pin()
+    };
+    in_library(|| MEMBER.try_with(pin).ok())
+}
+
+/// Like [`pin`], for a thread that has pinned before.
+#[inline(always)]
+pub(super) fn pin_if_joined() -> Option<Pinned> {
+    // SAFETY: the word points into this thread's `MEMBER`, which clears it before it goes.
+    let handle = unsafe { joined::get().as_ref() }?;
+    Some(in_library(|| handle.pin()))
 }
 
 /// Pins the calling thread for a flush. One that has left joins again for that long.

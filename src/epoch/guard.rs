@@ -84,7 +84,7 @@ impl Hold {
 }
 
 impl Drop for Guard {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         // SAFETY: the field is not used again.
         let hold = unsafe { ManuallyDrop::take(&mut self.hold) };
@@ -101,6 +101,7 @@ impl Drop for Guard {
 ///
 /// The guard is counted while a hold is parked or unparked, so no handler's guard is first or
 /// last then. The holds outlast the count, so a handler's guard that is not first is covered.
+#[cold]
 #[inline(never)]
 fn leave(hold: Hold, is_first: bool) {
     let is_last = word::get().addr() < 2 * GUARD;
@@ -150,10 +151,26 @@ fn pay_what_is_owed() {
 /// # Signal safety
 ///
 /// A handler may call this inside `signal::scope`. Outside a scope it may allocate.
-#[inline]
+#[inline(always)]
 pub fn pin() -> Guard {
     #[cfg(tenure_model)]
     crate::heap::ledger::cross_paths();
+    let is_usual = Scope::current().is_normal() && word::get().is_null();
+    let Some(pinned) = is_usual.then(clock::pin_if_joined).flatten() else {
+        return pin_otherwise();
+    };
+    change_word(|_| GUARD);
+    Guard {
+        hold: ManuallyDrop::new(Hold::Clock(pinned)),
+        is_first: true,
+        _local: PhantomData,
+    }
+}
+
+/// Pins a thread that is in a scope, is pinned already, or has not joined the collector.
+#[cold]
+#[inline(never)]
+fn pin_otherwise() -> Guard {
     let pinned = Scope::current().is_normal().then(clock::pin).flatten();
     let hold = pinned.map_or_else(|| Hold::Counter(counters::Raised::new()), Hold::Clock);
     Guard {

@@ -121,7 +121,7 @@ pub(crate) enum Departure {
 ///
 /// `entry` is live and is the caller's to give away. No reader that pins from now on can reach
 /// it, and any thread may release it.
-#[inline]
+#[inline(always)]
 pub(crate) unsafe fn retire_entry(entry: NonNull<Entry>, departure: Departure, size: Size) {
     let is_normal = Scope::current().is_normal();
     let seat = if is_normal {

@@ -8,6 +8,8 @@ pub(super) fn pin() -> Option<Pinned> {
     None
 }
 
+pub(super) use pin as pin_if_joined;
+
 pub(super) struct Ticket;
 
 impl Ticket {

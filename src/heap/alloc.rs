@@ -10,7 +10,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use super::bump::Cursors;
 use super::class::SizeClass;
 use super::error::AllocError;
-use super::lane::Lane;
+use super::lane::{Home, Lane};
 use super::order::{Access, Fixed, Object, Order, Plain, Purpose};
 use super::record::{HeapCore, bar};
 use super::thread::Thread;
@@ -31,6 +31,15 @@ impl HeapCore {
     ) -> Result<NonNull<u8>, AllocError> {
         // SAFETY: the caller's conditions are the same.
         unsafe { self.fill::<Object>(Thread::likely_lane(), layout) }
+    }
+
+    /// Like [`Self::alloc_object`], if the likely lane has a block at hand.
+    #[inline(always)]
+    pub(crate) fn try_alloc_object(&self, layout: Layout) -> Option<(NonNull<u8>, Home)> {
+        let (lane, size) = (Thread::likely_lane(), layout.size());
+        let class = SizeClass::tabled(size, layout.align())?;
+        let start = self.pop_from(lane, class, size, Object::ORDER)?;
+        Some((start, lane.home(class)))
     }
 
     /// Tries `guess`, which may be any lane, and then every other way.
@@ -156,16 +165,12 @@ impl HeapCore {
         };
         let thread = Thread::current();
         // A lane with this heap's id stays the heap's, whoever holds it by now.
-        if lane.id.get() != gate || thread.is_busy() {
+        if lane.id.get() != gate || !thread.try_enter(lane) {
             rarely();
             return None;
         }
         // SAFETY: the lane is ours until we leave.
-        let Some(block) = thread
-            .enter(lane)
-            .then(|| unsafe { lane.pop(lane.bin(class)) })
-            .flatten()
-        else {
+        let Some(block) = (unsafe { lane.pop(lane.bin(class)) }) else {
             rarely();
             thread.leave();
             return None;

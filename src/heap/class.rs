@@ -43,6 +43,8 @@ const BY_SIXTEENTHS: [u8; MAX_TABLED / MIN_ALIGN + 1] = {
 pub(super) struct SizeClass(u8);
 
 impl SizeClass {
+    pub(super) const LEAST: Self = Self(0);
+
     pub(super) fn all() -> impl Iterator<Item = Self> {
         (0..CLASSES as u8).map(Self)
     }

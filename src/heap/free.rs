@@ -1,14 +1,13 @@
 //! Freeing: the inlined fast path, and the general path behind it.
 
-use core::ptr::{self, NonNull};
+use core::ptr::NonNull;
 
 use super::block::{Block, Key};
-use super::class::{MIN_ALIGN, SizeClass};
 use super::config::{Checks, Reclaim};
 use super::fault::Fault;
 use super::guard::Guarded;
 use super::hold::Hold;
-use super::lane::{Bin, Lane};
+use super::lane::{Bin, Home, Lane};
 use super::page::{Kind, Page};
 use super::record::HeapCore;
 use super::thread::{Thread, can_take_lanes};
@@ -59,45 +58,89 @@ pub(super) unsafe fn free<const IS_OBJECT: bool>(start: *mut u8) {
     }
 }
 
-/// Like [`free`], and quicker if the block is of the default heap and has about this size.
+/// Like [`free_block`], and quicker if the block is of the default heap and has about this size.
 ///
 /// The map only confirms the guess, so nothing that follows has to wait for it.
 ///
 /// # Safety
 ///
-/// As for [`free`].
+/// As for [`free_block`].
+#[cfg(not(tenure_model))]
 #[inline(always)]
-pub(crate) unsafe fn free_sized<const IS_OBJECT: bool>(start: *mut u8, size: usize) {
+pub(crate) unsafe fn free_sized(start: *mut u8, size: usize) {
+    use super::class::{MIN_ALIGN, SizeClass};
+
     #[cold]
     #[inline(never)]
-    unsafe fn after_miss<const IS_OBJECT: bool>(start: *mut u8, entry: &map::Entry) {
+    unsafe fn after_miss(start: *mut u8, entry: &map::Entry) {
         // SAFETY: the caller's conditions are the same.
-        unsafe { free_at::<IS_OBJECT>(start, entry) }
+        unsafe { free_at::<false>(start, entry) }
     }
 
     // SAFETY: the caller's conditions are the same, and the bin is the entry's.
     unsafe {
         let Some(entry) = map::entry(start.addr()) else {
-            return free_slowly(start, IS_OBJECT);
+            return free_slowly(start, false);
         };
         let lane = Thread::likely_lane();
         let guess = SizeClass::tabled(size, MIN_ALIGN).map(|class| lane.bin(class));
-        match guess.filter(|&bin| ptr::addr_eq(bin, entry.bin.get_settled())) {
-            Some(bin) => free_to_bin::<IS_OBJECT>(start, entry, lane, bin),
-            None => after_miss::<IS_OBJECT>(start, entry),
+        match guess.filter(|&bin| core::ptr::addr_eq(bin, entry.bin.get_settled())) {
+            Some(bin) => free_to_bin::<false>(start, entry, lane, bin),
+            None => after_miss(start, entry),
         }
+    }
+}
+
+/// The bin that takes a block.
+///
+/// # Safety
+///
+/// `start` is a live block.
+pub(crate) unsafe fn home_of(start: NonNull<u8>) -> Home {
+    // SAFETY: the entry does not change while the block lives, and its bin is null or a home.
+    unsafe {
+        map::entry(start.addr().get())
+            .and_then(|entry| NonNull::new(entry.bin.get_settled()))
+            .map_or_else(Home::none, |bin| Home::from_raw(bin.as_ptr()))
+    }
+}
+
+/// Like [`free_object`], without a look at the map.
+///
+/// # Safety
+///
+/// As for [`free_object`], and `home` is the block's or [`Home::none`].
+#[inline(always)]
+pub(crate) unsafe fn free_object_to(start: NonNull<u8>, home: Home) {
+    #[cold]
+    #[inline(never)]
+    unsafe fn after_miss(start: NonNull<u8>) {
+        // SAFETY: the caller's conditions are the same.
+        unsafe { free_object(start) }
+    }
+
+    let (lane, bin) = home.parts();
+    // SAFETY: the caller gives the block up, and no thread enters the lane of no home.
+    unsafe {
+        let (block, thread) = (Block::new(start), Thread::current());
+        if !thread.try_enter(lane) {
+            return after_miss(start);
+        }
+        // A block with a bin has an entry.
+        let entry = || map::entry(block.addr()).unwrap_unchecked();
+        put_in_own_lane::<true>(block, entry, lane, bin, thread);
     }
 }
 
 #[inline(always)]
 unsafe fn free_at<const IS_OBJECT: bool>(start: *mut u8, entry: &map::Entry) {
-    // SAFETY: the caller gives up a live block. An entry's bin is null or a lane's.
+    // SAFETY: the caller gives up a live block. An entry's bin is null or a home.
     unsafe {
         let bin = entry.bin.get_settled();
         if bin.is_null() {
             return free_without_bin(start, entry, IS_OBJECT);
         }
-        let (lane, bin) = Lane::with_bin(bin);
+        let (lane, bin) = Home::from_raw(bin).parts();
         free_to_bin::<IS_OBJECT>(start, entry, lane, bin);
     }
 }
@@ -110,31 +153,42 @@ unsafe fn free_to_bin<const IS_OBJECT: bool>(
     lane: &'static Lane,
     bin: &Bin,
 ) {
-    let thread = Thread::current();
     prefetch(start);
     // SAFETY: no page holds address zero, so `start` is the caller's block.
     // An entry with a bin belongs to a small page of that bin's lane.
     unsafe {
-        let (block, key) = (Block::new(NonNull::new_unchecked(start)), lane.key());
+        let (block, thread) = (Block::new(NonNull::new_unchecked(start)), Thread::current());
+        let key = lane.key();
         // Only the library frees an object, and it needs no checking.
         if !IS_OBJECT && is_suspect(block, entry, key) {
             return free_slowly(start, IS_OBJECT);
         }
-        if thread.is_busy() {
+        if !thread.try_enter(lane) {
             return free_elsewhere(start, entry, IS_OBJECT);
         }
-        if !thread.enter(lane) {
-            thread.leave();
-            return free_elsewhere(start, entry, IS_OBJECT);
-        }
-        if IS_OBJECT {
-            lane.objects.sub(1);
-        }
-        if !lane.try_push(bin, block, key) {
-            return overflow(block, entry, lane, thread);
-        }
-        thread.leave_and_yield(lane);
+        put_in_own_lane::<IS_OBJECT>(block, || entry, lane, bin, thread);
     }
+}
+
+/// Finishes a free in the lane that the thread has entered, and leaves it.
+#[inline(always)]
+unsafe fn put_in_own_lane<'a, const IS_OBJECT: bool>(
+    block: Block,
+    entry: impl FnOnce() -> &'a map::Entry,
+    lane: &'static Lane,
+    bin: &Bin,
+    thread: &Thread,
+) {
+    if IS_OBJECT {
+        lane.objects.sub(1);
+    }
+    // SAFETY: the thread is in the block's lane.
+    unsafe {
+        if !lane.try_push(bin, block, lane.key()) {
+            return overflow(block, entry(), lane, thread);
+        }
+    }
+    thread.leave_and_yield(lane);
 }
 
 /// Whether the general path must look at a block of a small page: it may be no block, or be free.
@@ -183,7 +237,10 @@ unsafe fn free_elsewhere(start: *mut u8, entry: &map::Entry, is_object: bool) {
         if watch::IS_ON {
             return free_slowly(start, is_object);
         }
-        let (page, block) = (Page::of_live(entry), Block::new(NonNull::new_unchecked(start)));
+        let (page, block) = (
+            Page::of_live(entry),
+            Block::new(NonNull::new_unchecked(start)),
+        );
         send_home(page, block, false, is_object);
     }
 }

@@ -70,6 +70,40 @@ pub(super) struct Bin {
     pub(super) room: Signed,
 }
 
+/// The address of a bin, with the provenance of its whole lane.
+///
+/// An object remembers its block's, which spares its `free` the page map.
+#[derive(Clone, Copy)]
+pub(crate) struct Home(*mut u8);
+
+impl Home {
+    /// For a block that no bin takes. It leads to a lane that no thread can enter.
+    pub(crate) fn none() -> Self {
+        NO_LANE.home(SizeClass::LEAST)
+    }
+
+    /// # Safety
+    ///
+    /// `bin` came from [`Self::into_raw`].
+    #[inline(always)]
+    pub(crate) unsafe fn from_raw(bin: *mut u8) -> Self {
+        Self(bin)
+    }
+
+    /// An even address that is not null.
+    #[inline(always)]
+    pub(crate) fn into_raw(self) -> *mut u8 {
+        self.0
+    }
+
+    #[inline(always)]
+    pub(super) fn parts(self) -> (&'static Lane, &'static Bin) {
+        let lane = self.0.map_addr(|bin| bin & !(align_of::<Lane>() - 1));
+        // SAFETY: bins lie in the first aligned part of a lane, which is never unmapped.
+        unsafe { (&*lane.cast(), &*self.0.cast()) }
+    }
+}
+
 /// The pages of one class.
 pub(super) struct Shelf {
     /// Those that are not full.
@@ -143,21 +177,10 @@ impl Lane {
         self.clear_stock();
     }
 
-    /// # Safety
-    ///
-    /// `bin` is the address of a lane's bin.
     #[inline(always)]
-    pub(super) unsafe fn with_bin(bin: *mut u8) -> (&'static Self, &'static Bin) {
-        let lane = bin.map_addr(|bin| bin & !(align_of::<Self>() - 1));
-        // SAFETY: bins lie in the first aligned part of a lane, which is never unmapped.
-        unsafe { (&*lane.cast(), &*bin.cast()) }
-    }
-
-    /// The address of a bin, with the provenance of the whole lane.
-    pub(super) fn bin_address(&'static self, class: SizeClass) -> *mut u8 {
-        raw(Some(self))
-            .cast::<u8>()
-            .with_addr(ptr::from_ref(self.bin(class)).addr())
+    pub(super) fn home(&'static self, class: SizeClass) -> Home {
+        let lane = raw(Some(self)).cast::<u8>();
+        Home(lane.with_addr(ptr::from_ref(self.bin(class)).addr()))
     }
 
     #[inline(always)]

@@ -56,7 +56,10 @@ pub(crate) use calls::prepare_thread;
 #[cfg(not(tenure_model))]
 pub(crate) use calls::{global_alloc, global_realloc};
 pub(crate) use config::Name;
-pub(crate) use free::{free_block, free_object, free_sized};
+#[cfg(not(tenure_model))]
+pub(crate) use free::free_sized;
+pub(crate) use free::{free_block, free_object, free_object_to, home_of};
+pub(crate) use lane::Home;
 pub(crate) use life::catch_up;
 pub(crate) use record::HeapCore;
 pub(crate) use resize::alloc_beside;

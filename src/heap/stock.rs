@@ -188,7 +188,7 @@ impl Lane {
             .or_else(|error| retry(best, snug, error))
             .or_else(|error| retry(snug, least, error))?;
         let bin = match heap.config().has_plain_blocks() {
-            true => self.bin_address(class),
+            true => self.home(class).into_raw(),
             false => ptr::null_mut(),
         };
         let page = Page::open_small(run, self, class, bin);

@@ -22,6 +22,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::lane::{Lane, NO_LANE};
 use crate::os::barrier;
+use crate::os::hint::rarely;
 use crate::os::scope::Scope;
 use crate::os::thread::{ExitHook, at_exit, has_exit_hook};
 use crate::os::word::thread_word;
@@ -162,6 +163,22 @@ impl Thread {
         self.busy.store(raw(Some(lane)), Release);
         barrier::light();
         self.owns(lane)
+    }
+
+    /// Enters a lane, unless the thread is busy or the lane is not its own.
+    #[inline(always)]
+    #[must_use]
+    pub(super) fn try_enter(&self, lane: &Lane) -> bool {
+        if self.is_busy() {
+            rarely();
+            return false;
+        }
+        let is_ours = self.enter(lane);
+        if !is_ours {
+            rarely();
+            self.leave();
+        }
+        is_ours
     }
 
     #[inline(always)]

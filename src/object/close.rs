@@ -39,15 +39,20 @@ pub(super) struct Family {
     pub(super) link: AtomicPtr<()>,
 }
 
+/// What a header's link points at, before any job has used it.
+fn family_in(link: *mut ()) -> Option<NonNull<Family>> {
+    NonNull::new(link.cast()).filter(|_| link.addr() & Header::HOME == 0)
+}
+
 impl Raw {
     /// # Safety
     ///
     /// The caller borrows the object or is its closer, for as long as it uses the result.
     pub(super) unsafe fn family<'a>(self) -> Option<&'a Family> {
         // ORDERING: Acquire pairs with the exchange in `Hold::family`, and shows the contents.
-        let family = self.header().link.load(Acquire).cast::<Family>();
-        // SAFETY: until the last borrower leaves, the link is null or a live family.
-        unsafe { family.as_ref() }
+        let family = family_in(self.header().link.load(Acquire))?;
+        // SAFETY: until the last borrower leaves, the link is a home or a live family.
+        Some(unsafe { family.as_ref() })
     }
 }
 
@@ -67,10 +72,8 @@ impl Hold {
             })?;
             let (link, new) = (&object.header().link, block.as_ptr().cast());
             // ORDERING: AcqRel pairs with `Raw::family`, here and in the thread that won.
-            if link
-                .compare_exchange(ptr::null_mut(), new, AcqRel, Acquire)
-                .is_err()
-            {
+            let unless_set = |old| family_in(old).is_none().then_some(new);
+            if link.fetch_update(AcqRel, Acquire, unless_set).is_err() {
                 // SAFETY: nobody else has seen the block.
                 unsafe { heap::free_block(block.cast()) };
             }
@@ -141,7 +144,7 @@ pub(super) unsafe fn leave(object: Raw, caller: Caller<'_>) {
 ///
 /// The object is closed and has no borrower, and this is the only call.
 unsafe fn ready(object: Raw, caller: Caller<'_>) {
-    if let Some(family) = NonNull::new(object.header().link.load(Relaxed)) {
+    if let Some(family) = family_in(object.header().link.load(Relaxed)) {
         // SAFETY: only borrowers and the closer use the family, and it owns nothing else.
         unsafe { heap::free_block(family.cast()) };
     }

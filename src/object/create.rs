@@ -15,7 +15,7 @@ use super::queue::QueueCore;
 use super::roster::{Roster, Seat};
 use super::state::{AtomicState, State};
 use super::{audit, exit, teardown, tracker};
-use crate::heap::{self, AllocCause, AllocError, HeapCore};
+use crate::heap::{self, AllocCause, AllocError, HeapCore, Home};
 use crate::os::process_id;
 use crate::sync::plain::AtomicBool;
 
@@ -73,13 +73,14 @@ impl<P: Payload> Draft<P> {
     #[inline(always)]
     #[track_caller]
     pub(crate) unsafe fn new(heap: &'static HeapCore, tail: usize) -> Result<Self, AllocError> {
-        if heap.is_tracked() {
-            // SAFETY: the condition is our own.
-            return unsafe { Self::tracked(heap, tail) };
+        let layout = layout_of::<P>(0, tail).ok().filter(|_| !heap.is_tracked());
+        // SAFETY: the block starts with room for a header. The other condition is our own.
+        unsafe {
+            match layout.and_then(|(layout, _)| heap.try_alloc_object(layout)) {
+                Some((block, home)) => Ok(Self::at(block.cast(), false, home)),
+                None => Self::new_slowly(heap, tail),
+            }
         }
-        let (layout, _) = layout_of::<P>(0, tail)?;
-        // SAFETY: a handle is alive, and the block starts with room for a header.
-        Ok(unsafe { Self::at(heap.alloc_object(layout)?.cast(), false) })
     }
 
     /// # Safety
@@ -88,16 +89,22 @@ impl<P: Payload> Draft<P> {
     #[cold]
     #[inline(never)]
     #[track_caller]
-    unsafe fn tracked(heap: &'static HeapCore, tail: usize) -> Result<Self, AllocError> {
-        // SAFETY: the condition is our own.
-        unsafe { Self::with_extras(heap, tail, &Plan::default()) }
+    unsafe fn new_slowly(heap: &'static HeapCore, tail: usize) -> Result<Self, AllocError> {
+        // SAFETY: a handle is alive, and the block starts with room for a header.
+        unsafe {
+            if heap.is_tracked() {
+                return Self::with_extras(heap, tail, &Plan::default());
+            }
+            let block = heap.alloc_object(layout_of::<P>(0, tail)?.0)?;
+            Ok(Self::at(block.cast(), false, heap::home_of(block)))
+        }
     }
 
     /// # Safety
     ///
-    /// `header` is in a new block, with room for the payload.
+    /// `header` is in a new block, with room for the payload. `home` is the block's, or none.
     #[inline]
-    unsafe fn at(header: NonNull<Header>, has_extras: bool) -> Self {
+    unsafe fn at(header: NonNull<Header>, has_extras: bool, home: Home) -> Self {
         let state = first_state(State::HANDLE, has_extras);
         let vtable = if has_extras {
             VTableOf::<P>::WITH_EXTRAS
@@ -106,7 +113,7 @@ impl<P: Payload> Draft<P> {
         };
         // SAFETY: the block is ours.
         let object = unsafe {
-            header.write(Header::new(state, vtable));
+            header.write(Header::new(state, vtable, home));
             Raw::new(header)
         };
         audit::note_created(object);
@@ -155,7 +162,7 @@ impl<P: Payload> Draft<P> {
                 is_tied: plan.is_tied(),
                 has_stranded_child: AtomicBool::new(false),
             });
-            let mut draft = Self::at(header.cast(), true);
+            let mut draft = Self::at(header.cast(), true, Home::none());
             for (roster, tie) in seats.into_iter().flatten() {
                 draft.add_seat(roster, tie);
             }

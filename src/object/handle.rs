@@ -18,7 +18,6 @@ use super::header::{Header, Raw};
 use super::state::State;
 use super::{audit, close, teardown};
 use crate::os::abort_with;
-use crate::sync::fence;
 
 /// The part of a handle that does not depend on its value's type.
 ///
@@ -89,11 +88,12 @@ impl Object {
     #[inline]
     pub(crate) fn share(&self) -> Self {
         let object = self.raw();
-        if object
+        // Testing the sum lets the processor's flags answer.
+        let after = object
             .state()
             .add(State::HANDLE, Relaxed)
-            .has(State::TOO_MANY_HANDLES)
-        {
+            .plus(State::HANDLE);
+        if after.has(State::TOO_MANY_HANDLES) {
             overflow();
         }
         // SAFETY: we have just counted it.
@@ -273,7 +273,8 @@ unsafe fn after_release(object: Raw, counts: State, before: State) {
     let was_last = before.handles() == 1;
     if was_last {
         // ORDERING: Acquire pairs with the Release of every other handle and borrower.
-        fence(Acquire);
+        // A fence would do, but ThreadSanitizer sees none, and it costs more on aarch64.
+        object.state().load(Acquire);
     }
     // SAFETY: each step uses a claim that this release was left with. A borrower of a closed
     // object keeps the finalization's claim alive, and the last handle has the handles' claim.

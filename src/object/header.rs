@@ -1,8 +1,8 @@
 //! The layout of an object's block: `[seats, extras] header, payload`.
 
 use core::marker::PhantomData;
-use core::ptr::{self, NonNull};
-use core::sync::atomic::Ordering::AcqRel;
+use core::ptr::NonNull;
+use core::sync::atomic::Ordering::{AcqRel, Relaxed};
 
 use super::extras::Extras;
 use super::failure::Caught;
@@ -10,7 +10,7 @@ use super::job::{Job, Step};
 use super::registry::Registry;
 use super::state::{AtomicState, State};
 use super::{audit, teardown};
-use crate::heap;
+use crate::heap::{self, Home};
 use crate::sync::{AtomicPtr, AtomicU32};
 
 /// What follows the header: a value and its constructor's finalizer.
@@ -86,7 +86,8 @@ pub(super) struct Header {
     pub(super) state: AtomicState,
     pub(super) vtable: &'static VTable,
     pub(super) registry: Registry,
-    /// The object's `Family` while it can have children, and then the next `Job` of a list.
+    /// The block's `Home` plus [`Self::HOME`], then the object's `Family` if it gets children,
+    /// and in the end the next `Job` of a list.
     pub(super) link: AtomicPtr<()>,
     /// Who keeps the block: the handles together, the finalization until it
     /// is done, and each weak reference.
@@ -102,14 +103,15 @@ impl Header {
     /// The claims on an open object that has no weak reference.
     pub(super) const OWN_CLAIMS: u32 = 2;
     pub(super) const UNCOUNTED: u32 = 1 << 31;
+    pub(super) const HOME: usize = 1;
 
     #[inline]
-    pub(super) fn new(state: State, vtable: &'static VTable) -> Self {
+    pub(super) fn new(state: State, vtable: &'static VTable, home: Home) -> Self {
         Self {
             state: AtomicState::new(state),
             vtable,
             registry: Registry::new(),
-            link: AtomicPtr::new(ptr::null_mut()),
+            link: AtomicPtr::new(home.into_raw().wrapping_add(Self::HOME).cast()),
             claims: AtomicU32::new(Self::OWN_CLAIMS),
             stragglers: AtomicU32::new(Self::UNCOUNTED),
         }
@@ -212,5 +214,21 @@ impl Raw {
         audit::note_freed(self);
         // SAFETY: the block came from `alloc_object`.
         unsafe { heap::free_object(block) };
+    }
+
+    /// # Safety
+    ///
+    /// The object has no flag but `VIEWED`, and nothing uses it again.
+    #[inline(always)]
+    pub(super) unsafe fn free_plain(self) {
+        audit::note_freed(self);
+        let link = self.header().link.load(Relaxed).cast::<u8>();
+        // SAFETY: such an object starts its block, and has been no parent and no job.
+        unsafe {
+            heap::free_object_to(
+                self.0.cast(),
+                Home::from_raw(link.wrapping_sub(Header::HOME)),
+            )
+        };
     }
 }

@@ -52,7 +52,7 @@ impl State {
 
     #[inline]
     pub(super) fn plus(self, counts: Self) -> Self {
-        Self(self.0 + counts.0)
+        Self(self.0.wrapping_add(counts.0))
     }
 
     #[inline]

@@ -88,11 +88,11 @@ pub(super) unsafe fn try_end_plain(object: Raw) -> bool {
     if !Scope::current().is_normal() {
         return false;
     }
-    // SAFETY: nobody else can reach the object, and with no extras its header starts the block.
+    // SAFETY: nobody else can reach the object, which has no flag but `VIEWED`.
     unsafe {
         match object.header().vtable.finalize {
             Some(finalize) => return try_finalize_plain(object, finalize),
-            None => object.free(object.as_ptr().cast()),
+            None => object.free_plain(),
         }
     }
     true
@@ -116,8 +116,8 @@ unsafe fn try_finalize_plain(
         true
     });
     if ran {
-        // SAFETY: nobody else can reach the object, and with no extras its header starts the block.
-        unsafe { object.free(object.as_ptr().cast()) };
+        // SAFETY: nobody else can reach the object, which has no flag but `VIEWED`.
+        unsafe { object.free_plain() };
     }
     ran
 }

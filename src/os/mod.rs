@@ -7,8 +7,8 @@
 
 pub(crate) mod barrier;
 pub(crate) mod checker;
-mod load;
 pub(crate) mod hint;
+mod load;
 pub(crate) mod memory;
 pub(crate) mod scope;
 pub(crate) mod thread;
