@@ -14,6 +14,7 @@ use super::header::Raw;
 use super::job::{Job, JobStack, Step};
 use super::state::State;
 use super::{close, queue, wait};
+use crate::os::hint::rarely;
 use crate::os::scope::Scope;
 use crate::sync::local;
 
@@ -86,6 +87,7 @@ impl Teardown {
 #[inline(never)]
 pub(super) unsafe fn try_end_plain(object: Raw) -> bool {
     if !Scope::current().is_normal() {
+        rarely();
         return false;
     }
     // SAFETY: nobody else can reach the object, which has no flag but `VIEWED`.
