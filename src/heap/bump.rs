@@ -429,6 +429,7 @@ pub(super) unsafe fn free(page: &'static Page, start: *mut u8, usable: usize) {
     }
 }
 
+#[cold]
 #[inline(never)]
 unsafe fn free_from_afar(page: &'static Page, usable: usize) {
     let bump = &page.heap().bump;

@@ -13,7 +13,7 @@ use super::record::HeapCore;
 use super::thread::{Thread, can_take_lanes};
 use super::{bump, retired, sheet, watch};
 use crate::os::checker;
-use crate::os::hint::prefetch;
+use crate::os::hint::{prefetch, rarely};
 use crate::space::map;
 
 /// When the pages posted to a lane pass this many bytes, its thread is taken to be asleep.
@@ -51,9 +51,12 @@ pub(crate) unsafe fn free_object(start: NonNull<u8>) {
 pub(super) unsafe fn free<const IS_OBJECT: bool>(start: *mut u8) {
     // SAFETY: the caller's conditions are the same.
     unsafe {
-        match map::entry(start.addr()) {
-            Some(entry) => free_at::<IS_OBJECT>(start, entry),
-            None => free_slowly(start, IS_OBJECT),
+        let Some(entry) = map::entry(start.addr()) else {
+            return free_slowly(start, IS_OBJECT);
+        };
+        match home_in(entry).map(Home::parts) {
+            Some((lane, bin)) => free_to_bin::<IS_OBJECT>(start, entry, lane, bin),
+            None => free_unusual::<IS_OBJECT>(start, entry),
         }
     }
 }
@@ -70,13 +73,6 @@ pub(super) unsafe fn free<const IS_OBJECT: bool>(start: *mut u8) {
 pub(crate) unsafe fn free_sized(start: *mut u8, size: usize) {
     use super::class::{MIN_ALIGN, SizeClass};
 
-    #[cold]
-    #[inline(never)]
-    unsafe fn after_miss(start: *mut u8, entry: &map::Entry) {
-        // SAFETY: the caller's conditions are the same.
-        unsafe { free_at::<false>(start, entry) }
-    }
-
     // SAFETY: the caller's conditions are the same, and the bin is the entry's.
     unsafe {
         let Some(entry) = map::entry(start.addr()) else {
@@ -86,7 +82,7 @@ pub(crate) unsafe fn free_sized(start: *mut u8, size: usize) {
         let guess = SizeClass::tabled(size, MIN_ALIGN).map(|class| lane.bin(class));
         match guess.filter(|&bin| core::ptr::addr_eq(bin, entry.bin.get_settled())) {
             Some(bin) => free_to_bin::<false>(start, entry, lane, bin),
-            None => after_miss(start, entry),
+            None => free_unusual::<false>(start, entry),
         }
     }
 }
@@ -97,12 +93,9 @@ pub(crate) unsafe fn free_sized(start: *mut u8, size: usize) {
 ///
 /// `start` is a live block.
 pub(crate) unsafe fn home_of(start: NonNull<u8>) -> Home {
-    // SAFETY: the entry does not change while the block lives, and its bin is null or a home.
-    unsafe {
-        map::entry(start.addr().get())
-            .and_then(|entry| NonNull::new(entry.bin.get_settled()))
-            .map_or_else(Home::none, |bin| Home::from_raw(bin.as_ptr()))
-    }
+    // SAFETY: the entry is the live block's.
+    let home = map::entry(start.addr().get()).and_then(|entry| unsafe { home_in(entry) });
+    home.unwrap_or_else(Home::none)
 }
 
 /// Like [`free_object`], without a look at the map.
@@ -132,17 +125,23 @@ pub(crate) unsafe fn free_object_to(start: NonNull<u8>, home: Home) {
     }
 }
 
-#[inline(always)]
-unsafe fn free_at<const IS_OBJECT: bool>(start: *mut u8, entry: &map::Entry) {
-    // SAFETY: the caller gives up a live block. An entry's bin is null or a home.
+/// Frees a block whose entry has no bin, or not the one that was guessed.
+#[cold]
+#[inline(never)]
+unsafe fn free_unusual<const IS_OBJECT: bool>(start: *mut u8, entry: &map::Entry) {
+    // SAFETY: the caller gives up a live block, so its entry does not change.
     unsafe {
-        let bin = entry.bin.get_settled();
-        if bin.is_null() {
-            return free_without_bin(start, entry, IS_OBJECT);
+        match home_in(entry).map(Home::parts) {
+            Some((lane, bin)) => free_to_bin::<IS_OBJECT>(start, entry, lane, bin),
+            None => free_without_bin::<IS_OBJECT>(start, entry),
         }
-        let (lane, bin) = Home::from_raw(bin).parts();
-        free_to_bin::<IS_OBJECT>(start, entry, lane, bin);
     }
+}
+
+#[inline(always)]
+unsafe fn home_in(entry: &map::Entry) -> Option<Home> {
+    // SAFETY: the entry is a live block's, so it does not change. Its bin is null or a home.
+    unsafe { NonNull::new(entry.bin.get_settled()).map(|bin| Home::from_raw(bin.as_ptr())) }
 }
 
 /// Frees a block whose entry names this bin of this lane.
@@ -185,7 +184,7 @@ unsafe fn put_in_own_lane<'a, const IS_OBJECT: bool>(
     // SAFETY: the thread is in the block's lane.
     unsafe {
         if !lane.try_push(bin, block, lane.key()) {
-            return overflow(block, entry(), lane, thread);
+            return overflow(block, entry(), lane, bin, thread);
         }
     }
     thread.leave_and_yield(lane);
@@ -203,7 +202,13 @@ unsafe fn is_suspect(block: Block, entry: &map::Entry, key: Key) -> bool {
 /// Finishes a fast free whose bin is full.
 #[cold]
 #[inline(never)]
-unsafe fn overflow(block: Block, entry: &map::Entry, lane: &'static Lane, thread: &Thread) {
+unsafe fn overflow(
+    block: Block,
+    entry: &map::Entry,
+    lane: &'static Lane,
+    bin: &Bin,
+    thread: &Thread,
+) {
     #[inline(never)]
     unsafe fn with_reshelving(
         block: Block,
@@ -223,7 +228,7 @@ unsafe fn overflow(block: Block, entry: &map::Entry, lane: &'static Lane, thread
         if page.is_full() || page.used.get() == 1 {
             return with_reshelving(block, page, lane, thread);
         }
-        lane.chain_to_page(page, block, block, 1);
+        lane.chain_to_page(page, lane.shelf_of(bin), block, block, 1);
     }
     thread.leave_and_yield(lane);
 }
@@ -246,17 +251,18 @@ unsafe fn free_elsewhere(start: *mut u8, entry: &map::Entry, is_object: bool) {
 }
 
 /// An arena's blocks are common enough to skip the general path.
-#[cold]
-#[inline(never)]
-unsafe fn free_without_bin(start: *mut u8, entry: &map::Entry, is_object: bool) {
+#[inline(always)]
+unsafe fn free_without_bin<const IS_OBJECT: bool>(start: *mut u8, entry: &map::Entry) {
     // SAFETY: the caller gives up a live block.
     unsafe {
-        if let Some(page) = Page::of(entry).filter(|page| page.is(Kind::Bump) && !watch::IS_ON) {
-            if let Some(usable) = sheet::live_size(page, start) {
-                return bump::free(page, start, usable);
-            }
-        }
-        free_slowly(start, is_object);
+        let Some(page) = Page::of(entry).filter(|page| page.is(Kind::Bump) && !watch::IS_ON) else {
+            rarely();
+            return free_slowly(start, IS_OBJECT);
+        };
+        let Some(usable) = sheet::live_size(page, start) else {
+            return free_slowly(start, IS_OBJECT);
+        };
+        bump::free(page, start, usable);
     }
 }
 

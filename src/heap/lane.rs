@@ -193,6 +193,19 @@ impl Lane {
         &self.shelves[class.index()]
     }
 
+    /// The shelf of a bin's class.
+    ///
+    /// # Safety
+    ///
+    /// The bin is this lane's.
+    #[inline(always)]
+    pub(super) unsafe fn shelf_of(&self, bin: &Bin) -> &Shelf {
+        const { assert!(size_of::<Bin>() == size_of::<Shelf>()) };
+        let offset = ptr::from_ref(bin).addr() - self.bins.as_ptr().addr();
+        // SAFETY: the bin is this lane's, and the two arrays have the same shape.
+        unsafe { &*self.shelves.as_ptr().byte_add(offset) }
+    }
+
     #[inline(always)]
     pub(super) fn key(&self) -> Key {
         // SAFETY: the key is set before the lane joins a heap, which every caller keeps alive.

@@ -20,6 +20,7 @@ use super::fault::Fault;
 use super::page::Page;
 use super::record::HeapCore;
 use crate::os::checker::{self, Event, RED_ZONE, span};
+use crate::os::hint::rarely;
 use crate::space::{MAX_BYTES, SLICE};
 use crate::sync::heap::Exclusive;
 use crate::sync::relaxed::{Address, Flag, Word};
@@ -189,6 +190,7 @@ impl Sheet {
     fn extend(&self, start: *mut u8, usable: usize) -> Option<()> {
         let end = start.wrapping_add(usable);
         if end > self.top.get() {
+            rarely();
             return None;
         }
         self.exclusive.touch();
@@ -294,8 +296,11 @@ const FIXED_BITS: usize = !(2 * MAX_BYTES - MIN_ALIGN);
 unsafe fn read_prefix(page: &Page, start: *mut u8) -> Option<usize> {
     // SAFETY: the page is open, and the word is aligned and lies in it.
     unsafe {
-        let is_placed = start.addr() % MIN_ALIGN == 0 && start != page.first.get_settled();
-        is_placed.then(|| prefix(start).read() ^ seal(start))
+        if start.addr() % MIN_ALIGN != 0 || start == page.first.get_settled() {
+            rarely();
+            return None;
+        }
+        Some(prefix(start).read() ^ seal(start))
     }
 }
 
@@ -307,7 +312,12 @@ unsafe fn read_prefix(page: &Page, start: *mut u8) -> Option<usize> {
 #[inline(always)]
 pub(super) unsafe fn live_size(page: &Page, start: *mut u8) -> Option<usize> {
     // SAFETY: the caller's condition is the same.
-    unsafe { read_prefix(page, start) }.filter(|size| size & FIXED_BITS == PREFIX)
+    let size = unsafe { read_prefix(page, start) }?;
+    if size & FIXED_BITS != PREFIX {
+        rarely();
+        return None;
+    }
+    Some(size)
 }
 
 /// Like [`live_size`], but aborts where that gives `None`.

@@ -16,7 +16,7 @@ use super::config::Checks;
 use super::error::AllocError;
 use super::fault::Fault;
 use super::guard::Guarded;
-use super::lane::{Bin, Lane};
+use super::lane::{Bin, Lane, Shelf};
 use super::page::{Kind, Page, PageList};
 use super::record::Stage;
 use crate::os::hint::prefetch;
@@ -261,7 +261,7 @@ impl Lane {
         let was_full = page.is_full();
         // SAFETY: the caller holds the lane.
         unsafe {
-            self.chain_to_page(page, head, tail, blocks);
+            self.chain_to_page(page, self.shelf(page.class()), head, tail, blocks);
             if was_full || page.used.get() == 0 {
                 self.reshelve(page, was_full);
             }
@@ -270,13 +270,20 @@ impl Lane {
 
     /// Puts a chain of blocks at the front of their small page's free list.
     #[inline(always)]
-    pub(super) unsafe fn chain_to_page(&self, page: &Page, head: Block, tail: Block, blocks: u32) {
+    pub(super) unsafe fn chain_to_page(
+        &self,
+        page: &Page,
+        shelf: &Shelf,
+        head: Block,
+        tail: Block,
+        blocks: u32,
+    ) {
         self.exclusive.touch();
         // SAFETY: only the holder writes a page's free list.
         tail.link(unsafe { page.free.get_settled() }, self.key());
         page.free.set(head.start().as_ptr());
         page.used.sub(blocks);
-        self.shelf(page.class()).out.sub(blocks as usize);
+        shelf.out.sub(blocks as usize);
     }
 
     #[cold]
