@@ -1,6 +1,6 @@
 //! The page map: from any address to the entry and the record of its slice.
 //!
-//! A root in static memory points at leaves, each of which covers 1 GiB. Leaves
+//! A root in static memory points at leaves, each of which covers 512 MiB. Leaves
 //! are never unmapped. What entries and records hold is the heap layer's affair.
 //!
 //! No model can check the root, for a leaf is mapped once in a process and not once in an execution.
@@ -16,7 +16,7 @@ use crate::sync::relaxed::Address;
 
 /// No block lies above these.
 pub(crate) const ADDRESS_BITS: u32 = 48;
-const LEAF_BITS: u32 = 30;
+const LEAF_BITS: u32 = 29;
 const LEAVES: usize = 1 << (ADDRESS_BITS - LEAF_BITS);
 const LEAF_SLICES: usize = (1 << LEAF_BITS) / SLICE;
 const RECORD_BYTES: usize = 128;

@@ -104,5 +104,5 @@ pub(crate) fn catch_up() {
 /// Returns every free slice to the system.
 pub(crate) fn trim() {
     huge::unmap_waiting();
-    purge::down_to(0);
+    purge::all();
 }

@@ -2,7 +2,8 @@
 //!
 //! A free slice that is still resident is *idle*. Idle slices save page faults,
 //! so some are kept: never more than [`bound`], and, while pages come and go,
-//! none that stayed idle for a whole [`DELAY_MILLIS`].
+//! none that stayed idle for a whole [`DELAY_MILLIS`]. The bound rises for a
+//! program that at once takes back what the bound made it give up.
 
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -13,6 +14,7 @@ use crate::sync::plain::{AtomicU64, AtomicUsize};
 use crate::sync::relaxed::Word;
 
 const KEPT_SLICES: usize = (32 << 20) / SLICE;
+const MOST_EARNED_SLICES: usize = (96 << 20) / SLICE;
 const DELAY_MILLIS: u64 = 1000;
 
 #[repr(align(64))]
@@ -24,6 +26,10 @@ struct Counts {
     least_idle: Word,
     /// The idle slices that the last purge could not return, so as not to try at every release.
     stuck: Word,
+    /// What the bound has purged in this period, less what has been taken back.
+    given_up: Word,
+    /// What the bound has risen by.
+    earned: Word,
     period_start: AtomicU64,
 }
 
@@ -32,6 +38,8 @@ static COUNTS: Counts = Counts {
     dirty: AtomicUsize::new(0),
     least_idle: Word::zero(),
     stuck: Word::zero(),
+    given_up: Word::zero(),
+    earned: Word::zero(),
     period_start: AtomicU64::new(0),
 };
 
@@ -47,13 +55,17 @@ pub(crate) fn slices_in_use() -> usize {
 }
 
 fn bound() -> usize {
-    KEPT_SLICES.max(slices_in_use() / 4)
+    (KEPT_SLICES + COUNTS.earned.get()).max(slices_in_use() / 4)
 }
 
 pub(super) fn note_claim(slices: usize, newly_dirty: usize) {
     COUNTS.in_use.fetch_add(slices, Relaxed);
     if newly_dirty > 0 {
         COUNTS.dirty.fetch_add(newly_dirty, Relaxed);
+        let given_up = COUNTS.given_up.get();
+        let taken_back = given_up.min(newly_dirty);
+        COUNTS.given_up.set(given_up - taken_back);
+        (COUNTS.earned).set((COUNTS.earned.get() + taken_back).min(MOST_EARNED_SLICES));
     }
     COUNTS.least_idle.set(COUNTS.least_idle.get().min(idle()));
 }
@@ -65,7 +77,7 @@ pub(super) fn note_release(slices: usize) {
 /// Purges what is over the bound or past the delay.
 pub(super) fn if_due() {
     if idle() > bound() + COUNTS.stuck.get() {
-        down_to(bound() / 2);
+        COUNTS.given_up.add(down_to(bound() / 2));
     }
     let (now, start) = (os::coarse_millis(), COUNTS.period_start.load(Relaxed));
     if now >= start + DELAY_MILLIS && COUNTS.period_start.swap(now, Relaxed) == start {
@@ -73,16 +85,25 @@ pub(super) fn if_due() {
         if unneeded > 0 {
             down_to(idle().saturating_sub(unneeded));
         }
+        COUNTS.given_up.set(0);
+        (COUNTS.earned).set(COUNTS.earned.get().saturating_sub(unneeded));
         COUNTS.least_idle.set(idle());
     }
 }
 
-/// Purges all but `kept` idle slices, keeping those that would be claimed first.
+/// Purges every idle slice, and starts again from the lowest bound.
+pub(super) fn all() {
+    down_to(0);
+    COUNTS.given_up.set(0);
+    COUNTS.earned.set(0);
+}
+
+/// Purges all but `kept` idle slices, keeping those that would be claimed first. Returns how many.
 #[cold]
-pub(super) fn down_to(kept: usize) {
+fn down_to(kept: usize) -> usize {
     // What is due depends on the clock and on earlier executions, which loom cannot replay.
     if cfg!(tenure_loom_heap) {
-        return;
+        return 0;
     }
     let wanted = idle().saturating_sub(kept);
     let (mut keep, mut purged) = (kept, 0);
@@ -96,4 +117,5 @@ pub(super) fn down_to(kept: usize) {
         .stuck
         .set(wanted.saturating_sub(purged).min(left.saturating_sub(kept)));
     COUNTS.least_idle.set(COUNTS.least_idle.get().min(left));
+    purged
 }

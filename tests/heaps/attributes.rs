@@ -127,11 +127,14 @@ fn a_zeroed_heap_clears_the_tail_of_a_grown_block() {
             let mut block = Block::new(&heap, size);
             // Shrinking in place leaves old bytes that the next growth must not show.
             for new in [size + 1, size - size / 10, size, 2 * size] {
-                assert!(block.resize(bytes(new)).unwrap(), "{size} to {new}");
+                block.growing_zeroed(true).resize(bytes(new)).unwrap();
             }
         }
         let mut visitor = Block::new(Heap::standard(), 10);
-        assert!(visitor.move_to(&heap, bytes(2000)).unwrap());
+        visitor
+            .growing_zeroed(true)
+            .move_to(&heap, bytes(2000))
+            .unwrap();
     }
 }
 

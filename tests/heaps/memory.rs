@@ -42,6 +42,24 @@ fn what_is_kept_without_a_trim_is_bounded() {
 }
 
 #[test]
+fn memory_that_is_taken_back_at_once_is_kept_up_to_a_higher_bound() {
+    in_child(|| {
+        let (heap, start) = (Heap::new().unwrap(), resident_bytes());
+        let kept_after = |mebibytes| {
+            drop(many(&heap, mebibytes, MIB));
+            resident_bytes().saturating_sub(start)
+        };
+        assert!((0..20).any(|_| kept_after(48) >= 48 * MIB));
+        let most = (0..4).map(|_| kept_after(300)).max().unwrap();
+        assert!(most <= 128 * MIB + 4 * MIB, "{most}");
+
+        heap.trim();
+        let kept = kept_after(48);
+        assert!(kept <= 32 * MIB + 4 * MIB, "{kept}");
+    });
+}
+
+#[test]
 fn a_huge_block_goes_back_when_it_is_freed() {
     in_child(|| {
         let heap = Heap::new().unwrap();

@@ -91,8 +91,9 @@ impl Model {
             Step::AllocMany(count, size) => (0..count).for_each(|_| self.alloc(bytes(size))),
             Step::Realloc(..) | Step::Free(_) if count == 0 => {}
             Step::Realloc(which, layout) => {
-                let outcome = self.blocks[which.index(count)].resize(layout);
-                assert!(self.accept(outcome) != Some(false) || !self.promises.zeroed);
+                let block = self.blocks[which.index(count)].growing_zeroed(self.promises.zeroed);
+                let outcome = block.resize(layout);
+                self.accept(outcome);
             }
             Step::MoveIn(size, layout) => {
                 let mut block = Block::new(Heap::standard(), size);

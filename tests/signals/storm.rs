@@ -50,7 +50,7 @@ fn trade() {
     let pooled = POOL.get().unwrap().alloc(turn).unwrap();
     let mut block = Block::new(heap, [24, 24, 24, 100, 700, 3000][turn % 6]);
     match turn % 101 {
-        0 => drop(block.resize(bytes(70 * KIB)).unwrap()),
+        0 => block.resize(bytes(70 * KIB)).unwrap(),
         // A system call fails and sets `errno`, even under an emulator, which ignores the limit.
         1 => drop(heap.alloc(bytes(1 << 43)).unwrap_err()),
         _ => {}

@@ -31,6 +31,8 @@ pub struct Block {
     ptr: Ptr<u8>,
     size: usize,
     fill: u8,
+    /// Whether what the block grows by must be zero. Otherwise it may not be read.
+    grows_zeroed: bool,
 }
 
 impl Block {
@@ -57,6 +59,7 @@ impl Block {
             ptr: alloc(layout)?,
             size: layout.size(),
             fill,
+            grows_zeroed: false,
         };
         block.refill(layout);
         Ok(block)
@@ -109,28 +112,38 @@ impl Block {
         is_all(self.contents(), self.fill)
     }
 
-    /// Reallocates, checks what was kept, and returns whether the new tail was zero.
-    pub fn resize(&mut self, layout: Layout) -> Result<bool, AllocError> {
+    /// Says whether `resize` and `move_to` are to check that the new tail is zero.
+    pub fn growing_zeroed(&mut self, is_expected: bool) -> &mut Self {
+        self.grows_zeroed = is_expected;
+        self
+    }
+
+    /// Reallocates, and checks what was kept.
+    pub fn resize(&mut self, layout: Layout) -> Result<(), AllocError> {
         // SAFETY: the block is live, and `moved` forgets the old address.
         let ptr = unsafe { tenure::realloc(self.ptr, layout) }?;
-        Ok(self.moved(ptr, layout))
+        self.moved(ptr, layout);
+        Ok(())
     }
 
     /// Like `resize`, into `heap`.
-    pub fn move_to(&mut self, heap: &Heap, layout: Layout) -> Result<bool, AllocError> {
+    pub fn move_to(&mut self, heap: &Heap, layout: Layout) -> Result<(), AllocError> {
         // SAFETY: the block is live, and `moved` forgets the old address.
         let ptr = unsafe { heap.realloc_in(self.ptr, layout) }?;
-        Ok(self.moved(ptr, layout))
+        self.moved(ptr, layout);
+        Ok(())
     }
 
-    fn moved(&mut self, ptr: Ptr<u8>, layout: Layout) -> bool {
+    fn moved(&mut self, ptr: Ptr<u8>, layout: Layout) {
         let kept = self.size.min(layout.size());
         (self.ptr, self.size) = (ptr, layout.size());
         let (head, tail) = self.contents().split_at(kept);
         assert!(is_all(head, self.fill), "realloc lost the contents");
-        let tail_was_zero = is_all(tail, 0);
+        assert!(
+            !self.grows_zeroed || is_all(tail, 0),
+            "the tail from {kept} of {layout:?} is not zero"
+        );
         self.refill(layout);
-        tail_was_zero
     }
 
     pub fn leak(self) -> Ptr<u8> {

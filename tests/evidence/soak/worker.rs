@@ -89,8 +89,8 @@ impl<'a> Worker<'a> {
 
     fn handle_block(&mut self, mut block: Block) {
         match self.below(8) {
-            0 => _ = block.resize(bytes(self.size())).unwrap(),
-            1 => _ = block.move_to(&self.heap(), bytes(self.size())).unwrap(),
+            0 => block.resize(bytes(self.size())).unwrap(),
+            1 => block.move_to(&self.heap(), bytes(self.size())).unwrap(),
             // SAFETY: the block is live, and is not used again.
             2 => unsafe { epoch::retire(block.leak()) }.unwrap(),
             3 => realtime::scope(&self.world.queue, || drop(block)),
