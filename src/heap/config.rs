@@ -4,7 +4,7 @@ use core::fmt;
 use core::ops::Range;
 
 use super::record::HeapCore;
-use crate::space::Zone;
+use crate::space::{HUGE_PAGE, Zone};
 
 /// How hard a heap looks for misuse. A fault that it finds aborts the process with one line.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -58,10 +58,11 @@ pub enum Location {
 }
 
 impl Location {
-    /// The zones to try, in order.
-    pub(super) fn zones(self) -> &'static [Zone] {
+    /// The zones to try, in order, for a heap that holds this much.
+    pub(super) fn zones(self, held: usize) -> &'static [Zone] {
         match self {
-            Self::Anywhere => &[Zone::Anywhere],
+            Self::Anywhere if held < HUGE_PAGE => &[Zone::Anywhere, Zone::Dense],
+            Self::Anywhere => &[Zone::Dense, Zone::Anywhere],
             Self::Below16M => &[Zone::Below16M],
             Self::Below2G => &[Zone::From16MTo2G, Zone::Below16M],
             Self::Above2G => &[Zone::Above2G],

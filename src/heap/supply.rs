@@ -158,7 +158,7 @@ impl HeapCore {
         let held = self.supply.charge(slices * SLICE)?;
         let run = match config.parent {
             Some(parent) => parent.take_as(slices, comes_back),
-            None => (config.location.zones().iter())
+            None => (config.location.zones(held - slices * SLICE).iter())
                 .find_map(|&zone| space::claim(zone, slices, comes_back))
                 .ok_or(AllocCause::OutOfMemory.into()),
         };

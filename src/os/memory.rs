@@ -6,6 +6,8 @@ use core::ptr::{self, NonNull};
 use super::checker::{self, Event, span};
 use super::{keeping_errno, platform};
 
+const SMALLEST_PAGE: usize = 4096;
+
 /// The size of an OS page.
 pub(crate) fn page_size() -> usize {
     // SAFETY: the call has no conditions, and for this name only reads a variable.
@@ -84,6 +86,8 @@ pub(crate) unsafe fn purge(start: NonNull<u8>, bytes: usize) -> bool {
 
 /// Asks for, or declines, transparent huge pages. The system may ignore it.
 pub(crate) fn advise_huge_pages(start: NonNull<u8>, bytes: usize, wanted: bool) {
+    // Beside larger pages they are 32 MiB or more, which is too coarse.
+    let wanted = wanted && page_size() == SMALLEST_PAGE;
     keeping_errno(|| platform::advise_huge_pages(start.as_ptr().cast(), bytes, wanted));
 }
 
@@ -93,7 +97,6 @@ pub(crate) fn advise_huge_pages(start: NonNull<u8>, bytes: usize, wanted: bool) 
 ///
 /// The range is writable, and nobody needs its contents.
 pub(crate) unsafe fn prefault(start: NonNull<u8>, bytes: usize) {
-    const SMALLEST_PAGE: usize = 4096;
     checker::tell(Event::Allowed(span(start.as_ptr(), bytes)));
     for offset in (0..bytes).step_by(SMALLEST_PAGE) {
         // SAFETY: the offset is inside the caller's range.

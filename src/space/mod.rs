@@ -21,6 +21,9 @@ pub(crate) use zone::Zone;
 /// The unit of address space, in bytes. Each slice is aligned to its size.
 pub(crate) const SLICE: usize = 16 << 10;
 
+/// The size of a transparent huge page, where OS pages have 4 KiB.
+pub(crate) const HUGE_PAGE: usize = 2 << 20;
+
 /// The most bytes that one request may ask for, so that its slices fit a `u32`.
 pub(crate) const MAX_BYTES: usize = 1 << 44;
 

@@ -106,12 +106,8 @@ fn down_to(kept: usize) -> usize {
         return 0;
     }
     let wanted = idle().saturating_sub(kept);
-    let (mut keep, mut purged) = (kept, 0);
-    for region in Zone::all_regions() {
-        let slices = region.purge_beyond(&mut keep);
-        COUNTS.dirty.fetch_sub(slices, Relaxed);
-        purged += slices;
-    }
+    let purged = Zone::purge_beyond(kept);
+    COUNTS.dirty.fetch_sub(purged, Relaxed);
     let left = idle();
     COUNTS
         .stuck

@@ -92,7 +92,7 @@ impl Region {
     pub(crate) unsafe fn dissolve(&'static self) -> Run {
         let whole = Run {
             region: self.source.get(),
-            ..self.run(0..self.slices.get(), false)
+            ..self.whole()
         };
         if let Some(start) = NonNull::new(self.mapped.get()) {
             let bitmap = Run {
@@ -110,6 +110,23 @@ impl Region {
 
     pub(crate) fn slices(&self) -> usize {
         self.slices.get()
+    }
+
+    pub(super) fn whole(&'static self) -> Run {
+        self.run(0..self.slices.get(), false)
+    }
+
+    /// Where the dirty slices end.
+    pub(super) fn reach(&self) -> usize {
+        let mut words = self
+            .bitmap()
+            .iter()
+            .map(|bits| bits.dirty.load(Relaxed))
+            .enumerate();
+        let last = words.rfind(|&(_, dirty)| dirty != 0);
+        last.map_or(0, |(word, dirty)| {
+            (word + 1) * 64 - dirty.leading_zeros() as usize
+        })
     }
 
     /// Takes the lowest free run of this length. Also says how many of its slices were zero.
@@ -167,7 +184,8 @@ impl Region {
         purged
     }
 
-    fn purge(&'static self, range: Range<usize>) -> usize {
+    /// Purges a range if it is free. Returns how many of its slices were dirty.
+    pub(super) fn purge(&'static self, range: Range<usize>) -> usize {
         // A region of the shared space starts on an OS page.
         let step = memory::page_size().div_ceil(SLICE);
         let range = range.start.next_multiple_of(step)..range.end / step * step;

@@ -3,7 +3,7 @@
 use core::ptr::{self, NonNull};
 
 use super::region::{INLINE_SLICES, Region, RegionList};
-use super::{Run, SLICE, map};
+use super::{HUGE_PAGE, Run, SLICE, map};
 use crate::os::checker::{self, Event, span};
 use crate::os::memory;
 
@@ -16,6 +16,8 @@ const LOWEST: usize = 64 << 10;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Zone {
     Anywhere,
+    /// Anywhere, on huge pages if the system has them.
+    Dense,
     Below16M,
     From16MTo2G,
     Above2G,
@@ -26,9 +28,20 @@ const ZONES: usize = Zone::Above2G as usize + 1;
 static REGIONS: [RegionList; ZONES] = [const { RegionList::new() }; ZONES];
 
 impl Zone {
-    /// The regions of every zone.
-    pub(super) fn all_regions() -> impl Iterator<Item = &'static Region> {
-        REGIONS.iter().flat_map(RegionList::iter)
+    /// Purges the idle slices of every zone after the first `keep`. Returns how many.
+    pub(super) fn purge_beyond(mut keep: usize) -> usize {
+        let mut purged = 0;
+        for (zone, regions) in REGIONS.iter().enumerate() {
+            for region in regions.iter() {
+                let reach = region.reach();
+                let mut slices = region.purge_beyond(&mut keep);
+                if slices > 0 && zone == Self::Dense as usize {
+                    slices += thin_out(region, reach);
+                }
+                purged += slices;
+            }
+        }
+        purged
     }
 
     /// Takes a run from the oldest region that has room, or from a new one.
@@ -72,8 +85,8 @@ impl Zone {
             unsafe { memory::unmap(whole.start, whole.bytes()) };
             return None;
         };
-        // One small block must not make a whole huge page resident.
-        memory::advise_huge_pages(whole.start, whole.bytes(), false);
+        // Elsewhere, one small block must not make a whole huge page resident.
+        memory::advise_huge_pages(whole.start, whole.bytes(), self == Self::Dense);
         let claimed = region.claim(slices);
         regions.append(region);
         claimed
@@ -85,6 +98,7 @@ impl Zone {
         let bytes = (slices * SLICE).next_multiple_of(align);
         let start = match self {
             Self::Anywhere => memory::map_aligned(bytes, align),
+            Self::Dense => memory::map_aligned(bytes, HUGE_PAGE),
             Self::Below16M => memory::map_within(LOWEST..16 * MIB, bytes, LOWEST),
             Self::From16MTo2G => memory::map_within(16 * MIB..2 * GIB, bytes, 4 * MIB),
             Self::Above2G => map_high(bytes, align),
@@ -102,6 +116,26 @@ impl Zone {
             is_zero: true,
         })
     }
+}
+
+/// Keeps huge pages from undoing a purge of a dense region, whose dirty slices ended at `reach`.
+///
+/// The last huge page made clean slices resident. And the kernel would fill each hole again,
+/// so only the part that is now wholly clean may go on getting huge pages.
+/// Returns how many dirty slices it purged, which only a race leaves there.
+fn thin_out(region: &'static Region, reach: usize) -> usize {
+    let rounded = |slices: usize| {
+        slices
+            .next_multiple_of(HUGE_PAGE / SLICE)
+            .min(region.slices())
+    };
+    let purged = region.purge(reach..rounded(reach));
+    let (holed, clean) = region.whole().split(rounded(region.reach()));
+    memory::advise_huge_pages(holed.start, holed.bytes(), false);
+    if let Some(clean) = clean {
+        memory::advise_huge_pages(clean.start, clean.bytes(), true);
+    }
+    purged
 }
 
 /// Kernels map high by default, but emulators and checkers may not.

@@ -1,5 +1,6 @@
 //! Memory that comes back. Each test measures a process of its own.
 
+use std::path::Path;
 use std::thread;
 
 use tenure::Heap;
@@ -65,6 +66,29 @@ fn a_huge_block_goes_back_when_it_is_freed() {
         let heap = Heap::new().unwrap();
         let kept = growth_during(|| drop(Block::new(&heap, HUGE)));
         assert!(kept <= MIB, "{kept}");
+    });
+}
+
+#[test]
+fn only_a_big_heap_asks_for_huge_pages_and_not_where_it_has_trimmed() {
+    in_child(|| {
+        let exist =
+            page_size() == 4 * KIB && Path::new("/sys/kernel/mm/transparent_hugepage").exists();
+        let (big, small) = (Heap::new().unwrap(), Heap::new().unwrap());
+        let start = resident_bytes();
+        let mut blocks = many(&big, 36, 128 * KIB);
+        assert!(!asks_for_huge_pages(blocks[0].addr()));
+        assert_eq!(asks_for_huge_pages(blocks[35].addr()), exist);
+        assert!(!asks_for_huge_pages(Block::new(&small, 128 * KIB).addr()));
+
+        let survivor = blocks.swap_remove(20);
+        let beyond = blocks[20].addr();
+        drop(blocks);
+        big.trim();
+        assert!(!asks_for_huge_pages(survivor.addr()));
+        assert_eq!(asks_for_huge_pages(beyond), exist);
+        let left = resident_bytes().saturating_sub(start);
+        assert!(left <= 512 * KIB, "{left}");
     });
 }
 

@@ -36,6 +36,19 @@ pub fn mapping_count() -> usize {
         .count()
 }
 
+/// Whether the mapping around an address has asked for transparent huge pages.
+pub fn asks_for_huge_pages(address: usize) -> bool {
+    let holds_it = |line: &str| {
+        let (start, end) = line.split_once(' ')?.0.split_once('-')?;
+        let [start, end] = [start, end].map(|hex| usize::from_str_radix(hex, 16).ok());
+        Some((start?..end?).contains(&address))
+    };
+    let maps = fs::read_to_string("/proc/self/smaps").unwrap();
+    let mut fields = maps.lines().skip_while(|line| holds_it(line) != Some(true));
+    let flags = fields.find_map(|line| line.strip_prefix("VmFlags:"));
+    flags.unwrap().split_whitespace().any(|flag| flag == "hg")
+}
+
 pub fn page_size() -> usize {
     // SAFETY: the call has no conditions.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
