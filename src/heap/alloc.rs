@@ -116,7 +116,7 @@ impl HeapCore {
 
     /// The lane in this heap's slot of the thread's table. It may be another heap's.
     #[inline(always)]
-    pub(super) fn lane_in_table(&self) -> &'static Lane {
+    fn lane_in_table(&self) -> &'static Lane {
         Thread::current().lane_in(self.slot())
     }
 

@@ -11,12 +11,14 @@ use core::{fmt, pin};
 use super::builder::HeapBuilder;
 use super::error::{AllocError, HeapError};
 use super::fault::Corruption;
+use super::lane::Lane;
 use super::order::{Fixed, Plain, Zeroed};
 use super::page::Page;
 use super::record::{HeapCore, bar};
 use super::stack::{self, Frame};
 use super::standard::STANDARD_HANDLE;
 use super::stats::HeapStats;
+use super::thread::Thread;
 use super::{life, resize};
 use crate::os::scope::Scope;
 use crate::ptr::Ptr;
@@ -44,7 +46,15 @@ use crate::space;
 ///
 /// Any handler may call the methods that allocate, and `contains`, `enter` and
 /// `stats`, and may clone or drop a handle. They never block, and they preserve `errno`.
-pub struct Heap(pub(super) &'static HeapCore);
+pub struct Heap {
+    /// The record's address plus the heap's slot, so that an allocation finds its lane a load sooner.
+    tagged: NonNull<HeapCore>,
+}
+
+// SAFETY: it stands for a `&'static HeapCore`.
+unsafe impl Send for Heap {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Heap {}
 
 impl Heap {
     /// Makes an unnamed heap with the default attributes.
@@ -73,12 +83,12 @@ impl Heap {
     pub fn current() -> Self {
         let core = stack::innermost_heap();
         core.add_handle();
-        Self(core)
+        Self::counted(core)
     }
 
     /// The heap's name, if it has one.
     pub fn name(&self) -> Option<&str> {
-        Some(self.0.config().name.as_str()).filter(|name| !name.is_empty())
+        Some(self.core().config().name.as_str()).filter(|name| !name.is_empty())
     }
 
     /// Allocates an uninitialized block that any thread may [`free`](crate::free).
@@ -91,7 +101,7 @@ impl Heap {
     #[inline(always)]
     pub fn alloc(&self, layout: Layout) -> Result<Ptr<u8>, AllocError> {
         // SAFETY: `self` is a handle.
-        unsafe { self.0.alloc(layout) }.map(Ptr::from)
+        unsafe { self.core().fill::<Plain>(self.lane_in_table(), layout) }.map(Ptr::from)
     }
 
     /// Like [`alloc`](Self::alloc), but the block reads as zero.
@@ -102,7 +112,11 @@ impl Heap {
     #[inline]
     pub fn alloc_zeroed(&self, layout: Layout) -> Result<Ptr<u8>, AllocError> {
         // SAFETY: `self` is a handle.
-        unsafe { self.0.fill::<Zeroed<Plain>>(self.0.lane_in_table(), layout) }.map(Ptr::from)
+        unsafe {
+            self.core()
+                .fill::<Zeroed<Plain>>(self.lane_in_table(), layout)
+        }
+        .map(Ptr::from)
     }
 
     /// Resizes a block of any heap, and moves it into this one. Null allocates.
@@ -119,7 +133,7 @@ impl Heap {
             return self.alloc(layout);
         };
         // SAFETY: the caller vouches for the block, and `self` is a handle.
-        unsafe { resize::resize(start, usize::MAX, layout, Some(self.0), Plain::ORDER) }
+        unsafe { resize::resize(start, usize::MAX, layout, Some(self.core()), Plain::ORDER) }
             .map(Ptr::from)
     }
 
@@ -127,7 +141,7 @@ impl Heap {
     ///
     /// It is true of every byte of a live block, and may be true of a freed one.
     pub fn contains<U>(&self, ptr: Ptr<U>) -> bool {
-        Page::holding(ptr.addr()).is_some_and(|page| ptr::eq(page.heap(), self.0))
+        Page::holding(ptr.addr()).is_some_and(|page| ptr::eq(page.heap(), self.core()))
     }
 
     /// Makes this the calling thread's default heap while `body` runs.
@@ -137,7 +151,7 @@ impl Heap {
     #[inline]
     pub fn enter<R>(&self, body: impl FnOnce() -> R) -> R {
         // SAFETY: `self` is a handle, and the frame ends with this call.
-        let _frame = unsafe { Frame::push(self.0) };
+        let _frame = unsafe { Frame::push(self.core()) };
         body()
     }
 
@@ -155,7 +169,7 @@ impl Heap {
 
     /// What the heap holds now.
     pub fn stats(&self) -> HeapStats {
-        self.0.stats()
+        self.core().stats()
     }
 
     /// Gives back every page that has no live block, even those that sleeping
@@ -164,8 +178,8 @@ impl Heap {
     /// The heap keeps its initial memory, its area, and all that it retains.
     pub fn trim(&self) {
         life::catch_up();
-        self.0.sweep(|_| {});
-        self.0.release_spare();
+        self.core().sweep(|_| {});
+        self.core().release_spare();
         if Scope::current().is_normal() {
             space::trim();
         }
@@ -180,38 +194,38 @@ impl Heap {
     /// [`Fault::LanesInUse`](crate::Fault::LanesInUse) means that some lanes
     /// stayed out of reach for half a second.
     pub fn validate(&self) -> Result<(), Corruption> {
-        self.0.validate()
+        self.core().validate()
     }
 
     /// The bound on [`held_bytes`](HeapStats::held_bytes), if there is one.
     pub fn limit(&self) -> Option<usize> {
-        self.0.supply.limit()
+        self.core().supply.limit()
     }
 
     /// Changes or removes the limit. One below what the heap holds frees nothing, but stops growth.
     pub fn set_limit(&self, limit: Option<usize>) {
-        self.0.supply.set_limit(limit);
+        self.core().supply.set_limit(limit);
     }
 
     /// Lets this many more allocations succeed and fails the rest, to test
     /// error paths. `None` ends that.
     pub fn fail_after(&self, allocations: Option<u64>) {
-        self.0
+        self.core()
             .countdown
             .store(allocations.unwrap_or(u64::MAX), Relaxed);
         match allocations {
-            Some(_) => self.0.gate.fetch_or(bar::COUNTDOWN, Relaxed),
-            None => self.0.gate.fetch_and(!bar::COUNTDOWN, Relaxed),
+            Some(_) => self.core().gate.fetch_or(bar::COUNTDOWN, Relaxed),
+            None => self.core().gate.fetch_and(!bar::COUNTDOWN, Relaxed),
         };
     }
 
     /// Whether [`held_bytes`](HeapStats::held_bytes) is above the
     /// [soft limit](HeapBuilder::soft_limit). It costs two loads.
     pub fn over_soft_limit(&self) -> bool {
-        self.0
+        self.core()
             .config()
             .soft_limit
-            .is_some_and(|limit| self.0.supply.held() > limit)
+            .is_some_and(|limit| self.core().supply.held() > limit)
     }
 
     /// Frees every block at once, in time by pages rather than by blocks.
@@ -233,24 +247,51 @@ impl Heap {
         if unsafe { core.try_destroy() } {
             Ok(())
         } else {
-            Err(Self(core))
+            Err(Self::counted(core))
         }
+    }
+
+    /// Takes over one count of the heap's handles.
+    #[inline]
+    pub(super) fn counted(core: &'static HeapCore) -> Self {
+        Self::in_slot(core, core.slot())
+    }
+
+    #[inline]
+    pub(super) const fn in_slot(core: &'static HeapCore, slot: u8) -> Self {
+        const { assert!(align_of::<HeapCore>() > u8::MAX as usize) };
+        // SAFETY: a record is at least as long as its alignment, so the sum lies in it.
+        let tagged = unsafe {
+            NonNull::new_unchecked(ptr::from_ref(core).cast_mut().byte_add(slot as usize))
+        };
+        Self { tagged }
     }
 
     #[inline(always)]
     pub(crate) fn core(&self) -> &'static HeapCore {
-        self.0
+        let core = self
+            .tagged
+            .as_ptr()
+            .map_addr(|tagged| tagged & !usize::from(u8::MAX));
+        // SAFETY: this is the reference that `in_slot` was given.
+        unsafe { &*core }
+    }
+
+    /// The lane in this heap's slot of the thread's table. It may be another heap's.
+    #[inline(always)]
+    fn lane_in_table(&self) -> &'static Lane {
+        Thread::current().lane_in(self.tagged.addr().get() as u8)
     }
 
     /// Keeps the handle's count, without the handle.
     pub(super) fn into_core(self) -> &'static HeapCore {
-        ManuallyDrop::new(self).0
+        ManuallyDrop::new(self).core()
     }
 
     /// A new handle to the heap with this serial, if it still has one.
     pub(crate) fn upgrade(core: &'static HeapCore, serial: u64) -> Option<Self> {
         (core.serial() == serial && core.try_add_handle())
-            .then(|| Self(core))
+            .then(|| Self::counted(core))
             .filter(|_| core.serial() == serial)
     }
 }
@@ -258,8 +299,10 @@ impl Heap {
 impl Clone for Heap {
     #[inline]
     fn clone(&self) -> Self {
-        self.0.add_handle();
-        Self(self.0)
+        self.core().add_handle();
+        Self {
+            tagged: self.tagged,
+        }
     }
 }
 
@@ -267,14 +310,14 @@ impl Drop for Heap {
     #[inline]
     fn drop(&mut self) {
         // SAFETY: this is the handle's one count.
-        unsafe { self.0.drop_handle() };
+        unsafe { self.core().drop_handle() };
     }
 }
 
 /// Handles are equal when they are to the same heap.
 impl PartialEq for Heap {
     fn eq(&self, other: &Self) -> bool {
-        ptr::eq(self.0, other.0)
+        ptr::eq(self.core(), other.core())
     }
 }
 
@@ -282,7 +325,7 @@ impl Eq for Heap {}
 
 impl Hash for Heap {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.0.serial().hash(state);
+        self.core().serial().hash(state);
     }
 }
 
@@ -290,7 +333,7 @@ impl fmt::Debug for Heap {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Heap")
             .field("name", &self.name())
-            .field("held_bytes", &self.0.supply.held())
+            .field("held_bytes", &self.core().supply.held())
             .finish_non_exhaustive()
     }
 }

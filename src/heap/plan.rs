@@ -102,7 +102,7 @@ impl HeapBuilder {
         )?;
 
         if let Some(parent) = &parent {
-            let (wanted, given) = (config.location.addresses(), parent.0.config().location);
+            let (wanted, given) = (config.location.addresses(), parent.core().config().location);
             let is_inside =
                 wanted.start <= given.addresses().start && given.addresses().end <= wanted.end;
             conflict(
@@ -110,7 +110,7 @@ impl HeapBuilder {
                 "location does not hold for the heap that this one is within",
             )?;
             invalid(
-                parent.0.lineage().count() >= MAX_DEPTH,
+                parent.core().lineage().count() >= MAX_DEPTH,
                 "within nests more than 32 heaps deep",
             )?;
             if config.location == Location::Anywhere {
@@ -155,7 +155,7 @@ impl Heap {
     /// The heap of a new arena, which takes its pages from `parent`.
     pub(crate) fn for_arena(parent: &Heap) -> Result<Self, AllocError> {
         let config = Config {
-            location: parent.0.config().location,
+            location: parent.core().config().location,
             subpool: Config::UNSHARED_SUBPOOL,
             is_tracked: true,
             is_arena: true,
@@ -184,7 +184,7 @@ impl Plan {
         // SAFETY: the record is ours, and new.
         unsafe { self.configure(core) };
         core.open();
-        let heap = Heap(core);
+        let heap = Heap::counted(core);
         self.furnish(core)?;
         Ok(heap)
     }
@@ -194,8 +194,8 @@ impl Plan {
     /// This is the heap's only configuration, and it has served no allocation.
     pub(super) unsafe fn configure(&mut self, core: &'static HeapCore) {
         // Lending slices is a use of the standard heap.
-        let settled = |parent: Heap| match standard::settle(parent.0) {
-            same if ptr::eq(same, parent.0) => parent.into_core(),
+        let settled = |parent: Heap| match standard::settle(parent.core()) {
+            same if ptr::eq(same, parent.core()) => parent.into_core(),
             _ => standard::library().clone().into_core(),
         };
         self.config.parent = self.parent.take().map(settled);

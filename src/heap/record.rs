@@ -57,7 +57,8 @@ pub(super) enum Stage {
     Doomed,
 }
 
-#[repr(C, align(64))]
+/// The alignment leaves room for a slot in a handle.
+#[repr(C, align(256))]
 pub(crate) struct HeapCore {
     pub(super) gate: plain::AtomicUsize,
     /// Points at `config_room`, or at a built-in heap's defaults.

@@ -29,8 +29,8 @@ static LIBRARY_CHECKED: Config = named("library", Checks::Full);
 pub(super) static STANDARD: HeapCore = HeapCore::built_in(0, &STANDARD_DEFAULTS);
 pub(super) static LIBRARY: HeapCore = HeapCore::built_in(1, &LIBRARY_DEFAULTS);
 
-pub(super) static STANDARD_HANDLE: Heap = Heap(&STANDARD);
-static LIBRARY_HANDLE: Heap = Heap(&LIBRARY);
+pub(super) static STANDARD_HANDLE: Heap = Heap::in_slot(&STANDARD, 0);
+static LIBRARY_HANDLE: Heap = Heap::in_slot(&LIBRARY, 1);
 
 const UNUSED: u8 = 0;
 const INSTALLING: u8 = 1;
