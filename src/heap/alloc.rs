@@ -122,8 +122,13 @@ impl HeapCore {
 
     #[inline(always)]
     fn try_tabled(&self, lane: &'static Lane, layout: Layout, order: Order) -> Option<NonNull<u8>> {
+        // First, so that an arena's call is soon on its way.
+        if !self.is_open_to(lane, order) {
+            rarely();
+            return None;
+        }
         let class = SizeClass::tabled(layout.size(), layout.align())?;
-        self.pop_from(lane, class, layout.size(), order)
+        pop_if_own(lane, class, layout.size(), order)
     }
 
     /// An arena's next block, or a cached one whose lane and class must be worked out.
@@ -159,33 +164,54 @@ impl HeapCore {
         size: usize,
         order: Order,
     ) -> Option<NonNull<u8>> {
+        if !self.is_open_to(lane, order) {
+            rarely();
+            return None;
+        }
+        pop_if_own(lane, class, size, order)
+    }
+
+    /// Whether the lane is this heap's, and nothing bars the order from the fast path.
+    ///
+    /// A lane with this heap's id stays the heap's, whoever holds it by now.
+    #[inline(always)]
+    fn is_open_to(&self, lane: &Lane, order: Order) -> bool {
         let gate = match order.purpose {
             Purpose::Global => self.gate.load(Relaxed),
             _ => self.gate.load(Relaxed) & !bar::NEW_TO_GLOBAL,
         };
-        let thread = Thread::current();
-        // A lane with this heap's id stays the heap's, whoever holds it by now.
-        if lane.id.get() != gate || !thread.try_enter(lane) {
-            rarely();
-            return None;
-        }
-        // SAFETY: the lane is ours until we leave.
-        let Some(block) = (unsafe { lane.pop(lane.bin(class)) }) else {
-            rarely();
-            thread.leave();
-            return None;
-        };
-        if order.purpose == Purpose::Object {
-            lane.objects.add(1);
-        }
-        match order.access {
-            Access::Handle => thread.leave(),
-            Access::Block => thread.leave_and_yield(lane),
-        }
-        if order.is_zeroed {
-            // SAFETY: the block is ours, and is at least this big.
-            unsafe { block.start().write_bytes(0, size) };
-        }
-        Some(block.start())
+        lane.id.get() == gate
     }
+}
+
+/// A block from a bin of a lane, if the lane is the calling thread's.
+#[inline(always)]
+fn pop_if_own(
+    lane: &'static Lane,
+    class: SizeClass,
+    size: usize,
+    order: Order,
+) -> Option<NonNull<u8>> {
+    let thread = Thread::current();
+    if !thread.try_enter(lane) {
+        return None;
+    }
+    // SAFETY: the lane is ours until we leave.
+    let Some(block) = (unsafe { lane.pop(lane.bin(class)) }) else {
+        rarely();
+        thread.leave();
+        return None;
+    };
+    if order.purpose == Purpose::Object {
+        lane.objects.add(1);
+    }
+    match order.access {
+        Access::Handle => thread.leave(),
+        Access::Block => thread.leave_and_yield(lane),
+    }
+    if order.is_zeroed {
+        // SAFETY: the block is ours, and is at least this big.
+        unsafe { block.start().write_bytes(0, size) };
+    }
+    Some(block.start())
 }

@@ -121,13 +121,15 @@ pub(crate) unsafe fn free_object_to(start: NonNull<u8>, home: Home) {
         }
         // A block with a bin has an entry.
         let entry = || map::entry(block.addr()).unwrap_unchecked();
-        put_in_own_lane::<true>(block, entry, lane, bin, thread);
+        put_in_own_lane::<true>(block, entry, (lane, bin, lane.key()), thread);
     }
 }
 
 /// Frees a block whose entry has no bin, or not the one that was guessed.
+///
+/// Not `inline(never)`: a copy in the program's own crate reaches thread-locals more cheaply.
 #[cold]
-#[inline(never)]
+#[inline]
 unsafe fn free_unusual<const IS_OBJECT: bool>(start: *mut u8, entry: &map::Entry) {
     // SAFETY: the caller gives up a live block, so its entry does not change.
     unsafe {
@@ -165,7 +167,7 @@ unsafe fn free_to_bin<const IS_OBJECT: bool>(
         if !thread.try_enter(lane) {
             return free_elsewhere(start, entry, IS_OBJECT);
         }
-        put_in_own_lane::<IS_OBJECT>(block, || entry, lane, bin, thread);
+        put_in_own_lane::<IS_OBJECT>(block, || entry, (lane, bin, key), thread);
     }
 }
 
@@ -174,8 +176,7 @@ unsafe fn free_to_bin<const IS_OBJECT: bool>(
 unsafe fn put_in_own_lane<'a, const IS_OBJECT: bool>(
     block: Block,
     entry: impl FnOnce() -> &'a map::Entry,
-    lane: &'static Lane,
-    bin: &Bin,
+    (lane, bin, key): (&'static Lane, &Bin, Key),
     thread: &Thread,
 ) {
     if IS_OBJECT {
@@ -183,7 +184,7 @@ unsafe fn put_in_own_lane<'a, const IS_OBJECT: bool>(
     }
     // SAFETY: the thread is in the block's lane.
     unsafe {
-        if !lane.try_push(bin, block, lane.key()) {
+        if !lane.try_push(bin, block, key) {
             return overflow(block, entry(), lane, bin, thread);
         }
     }

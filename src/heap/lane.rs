@@ -124,6 +124,7 @@ struct Mail {
 /// Aligned to its size, so that a bin's address leads to its lane.
 #[repr(C, align(2048))]
 pub(super) struct Lane {
+    bins: [Bin; CLASSES],
     /// Null, or the thread that the lane is bound to, or a request to take it from that thread.
     pub(super) owner: AtomicPtr<()>,
     /// The heap's gate when nothing bars the fast path.
@@ -142,7 +143,6 @@ pub(super) struct Lane {
     pub(super) full: PageList,
     pub(super) may_have_cached: Flag,
     pub(super) exclusive: Exclusive,
-    bins: [Bin; CLASSES],
     shelves: [Shelf; CLASSES],
 }
 
