@@ -36,10 +36,9 @@ impl HeapCore {
     /// Like [`Self::alloc_object`], if the likely lane has a block at hand.
     #[inline(always)]
     pub(crate) fn try_alloc_object(&self, layout: Layout) -> Option<(NonNull<u8>, Home)> {
-        let (lane, size) = (Thread::likely_lane(), layout.size());
-        let class = SizeClass::tabled(size, layout.align())?;
-        let start = self.pop_from(lane, class, size, Object::ORDER)?;
-        Some((start, lane.home(class)))
+        let lane = Thread::likely_lane();
+        let home = lane.home(SizeClass::tabled(layout.size(), layout.align())?);
+        Some((self.try_tabled(lane, layout, Object::ORDER)?, home))
     }
 
     /// Tries `guess`, which may be any lane, and then every other way.
@@ -138,10 +137,9 @@ impl HeapCore {
             // SAFETY: an arena that is a thread's default is that thread's.
             return unsafe { Cursors::of(self) }.try_fill(layout, order);
         }
-        let lane = self.lane_in_table();
-        Thread::expect_lane(lane);
+        Thread::expect_lane(self.lane_in_table());
         let class = SizeClass::of(layout.size(), layout.align())?;
-        self.pop_from(lane, class, layout.size(), order)
+        self.pop_cached(class, layout.size(), order)
     }
 
     /// A block from the bin of the thread's own lane.
@@ -152,22 +150,7 @@ impl HeapCore {
         size: usize,
         order: Order,
     ) -> Option<NonNull<u8>> {
-        self.pop_from(self.lane_in_table(), class, size, order)
-    }
-
-    /// A block from a bin of `lane`, if that is this heap's and the thread's.
-    #[inline(always)]
-    fn pop_from(
-        &self,
-        lane: &'static Lane,
-        class: SizeClass,
-        size: usize,
-        order: Order,
-    ) -> Option<NonNull<u8>> {
-        if !self.is_open_to(lane, order) {
-            rarely();
-            return None;
-        }
+        let lane = Some(self.lane_in_table()).filter(|lane| self.is_open_to(lane, order))?;
         pop_if_own(lane, class, size, order)
     }
 

@@ -14,6 +14,7 @@ mod class;
 mod config;
 mod error;
 mod fault;
+mod found;
 mod free;
 mod guard;
 mod handle;
@@ -31,6 +32,7 @@ mod resize;
 pub(crate) mod retired;
 #[cfg(all(tenure_model, tenure_loom_heap))]
 pub mod rig;
+mod route;
 mod serve;
 mod sheet;
 mod stack;

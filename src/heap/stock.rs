@@ -96,7 +96,10 @@ impl Lane {
                         history: History::Listed,
                     });
                 }
-                self.drain();
+                // Draining seldom lets each remote list grow, and spreads its cache misses.
+                if shelf.open.first().is_none() {
+                    self.drain();
+                }
             }
             let page = match shelf.open.first() {
                 Some(page) => page,

@@ -22,8 +22,9 @@ use loom_tests::Outcomes;
 use tenure::__private::rig::{self, Census, census, check, spawn};
 use tenure::{Arena, Fault, ForeignPtr, Growth, Heap, Ptr, Reclaim};
 
-/// A refill carves four of these, so the fifth drains the inbox.
 const SMALL: usize = 1024;
+/// A first page has four of these, so the fifth drains the inbox.
+const QUARTER: usize = 4 << 10;
 /// A page has one of these, and a bin two.
 const MEDIUM: usize = 32 << 10;
 const LARGE: usize = 80 << 10;

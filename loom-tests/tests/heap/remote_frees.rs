@@ -7,10 +7,10 @@ fn meet_an_owner_that_refills() {
     static REUSED: Outcomes = Outcomes::new();
     check(2, || {
         let heap = new_heap();
-        let [first, second, third, fourth] = blocks(&heap, SMALL);
+        let [first, second, third, fourth] = blocks(&heap, QUARTER);
         let freed = [first.0, second.0];
         let freer = spawn(move || free_all([first, second]));
-        let fifth = Block::new(&heap, SMALL);
+        let fifth = Block::new(&heap, QUARTER);
         REUSED.note(freed.contains(&fifth.0));
         freer.join().unwrap();
         assert_live(&heap, 3);
