@@ -62,9 +62,17 @@ local! {
     static PARKED: Cell<Option<ManuallyDrop<clock::Pinned>>> = Cell::new(None);
 }
 
-/// The first guard's hold is parked until the last guard goes. A later hold cannot stand in
-/// for it, because it may be on a clock that a grace period has already passed.
 impl Hold {
+    /// For a thread that is in a scope, is pinned already, or has not joined the collector.
+    #[cold]
+    #[inline(never)]
+    fn new() -> Self {
+        let pinned = Scope::current().is_normal().then(clock::pin).flatten();
+        pinned.map_or_else(|| Self::Counter(counters::Raised::new()), Self::Clock)
+    }
+
+    /// The first guard's hold is parked until the last guard goes. A later hold cannot stand in
+    /// for it, because it may be on a clock that a grace period has already passed.
     fn park(self) {
         match self {
             Self::Clock(pinned) => {
@@ -156,26 +164,13 @@ pub fn pin() -> Guard {
     #[cfg(tenure_model)]
     crate::heap::ledger::cross_paths();
     let is_usual = Scope::current().is_normal() && word::get().is_null();
-    let Some(pinned) = is_usual.then(clock::pin_if_joined).flatten() else {
-        return pin_otherwise();
+    let (hold, guards) = match is_usual.then(clock::pin_if_joined).flatten() {
+        Some(pinned) => (Hold::Clock(pinned), change_word(|_| GUARD)),
+        None => (Hold::new(), change_word(|word| word.wrapping_add(GUARD))),
     };
-    change_word(|_| GUARD);
-    Guard {
-        hold: ManuallyDrop::new(Hold::Clock(pinned)),
-        is_first: true,
-        _local: PhantomData,
-    }
-}
-
-/// Pins a thread that is in a scope, is pinned already, or has not joined the collector.
-#[cold]
-#[inline(never)]
-fn pin_otherwise() -> Guard {
-    let pinned = Scope::current().is_normal().then(clock::pin).flatten();
-    let hold = pinned.map_or_else(|| Hold::Counter(counters::Raised::new()), Hold::Clock);
     Guard {
         hold: ManuallyDrop::new(hold),
-        is_first: change_word(|word| word.wrapping_add(GUARD)) < 2 * GUARD,
+        is_first: guards < 2 * GUARD,
         _local: PhantomData,
     }
 }
