@@ -156,6 +156,17 @@ impl Lane {
             }
         }
         bin.head.set(first);
+        // Pages start their first list at different blocks, or their busiest would share a cache set.
+        let turn = if carved == 0 {
+            first.addr() / SLICE * 5 % blocks as usize
+        } else {
+            0
+        };
+        if turn > 0 {
+            last.link(first, key);
+            block_at(turn - 1).link(ptr::null_mut(), key);
+            bin.head.set(block_at(turn).start().as_ptr());
+        }
         page.note_carved(blocks);
         blocks
     }

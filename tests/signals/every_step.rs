@@ -1,12 +1,15 @@
 //! A handler at each instruction of each path.
 
+use std::alloc::GlobalAlloc;
 use std::ffi::c_void;
+use std::hint::black_box;
 use std::sync::{Mutex, OnceLock, mpsc};
 use std::{ptr, thread};
 
-use tenure::{Heap, Pool, Pooled, Ptr};
+use tenure::{Heap, Pool, Pooled, Ptr, Tenure};
 
 use crate::blocks::*;
+use crate::process::in_fork;
 use crate::stepper::{self, interrupt_everywhere};
 use crate::support::in_child;
 
@@ -87,9 +90,12 @@ fn an_alloc_from_the_cache_can_be_interrupted() {
 fn an_alloc_that_collects_remote_frees_can_be_interrupted() {
     in_child(|| {
         use_a_heap_with_blocks_for_the_handler();
-        let mut blocks = many(heap(), 62, SIZE);
-        let remote = blocks.split_off(60);
+        // With the handler's two, these fill the first page, so that the next alloc drains.
+        let mut blocks = many(heap(), SLICE / SIZE - 2, SIZE);
+        let remote = blocks.split_off(4);
+        let freed: Vec<_> = remote.iter().map(Block::addr).collect();
         thread::spawn(move || drop(remote)).join().unwrap();
+        in_fork(|| assert!(freed.contains(&Block::new(heap(), SIZE).addr())));
         interrupt_alloc(SIZE, blocks);
     });
 }
@@ -107,6 +113,26 @@ fn a_local_free_can_be_interrupted() {
     in_child(|| {
         use_a_heap_with_blocks_for_the_handler();
         interrupt_free(Block::new(heap(), SIZE));
+    });
+}
+
+#[test]
+fn the_global_allocators_own_paths_can_be_interrupted() {
+    fn pair() {
+        // SAFETY: the layout is not empty, and the block is freed with it.
+        unsafe { Tenure.dealloc(black_box(Tenure.alloc(bytes(100))), bytes(100)) }
+    }
+    in_child(|| {
+        use_a_heap_with_blocks_for_the_handler();
+        let handler = || {
+            pair();
+            Heap::standard().enter(pair);
+            replace_blocks();
+        };
+        heap().enter(|| {
+            pair();
+            interrupt_everywhere(pair, handler, |()| settle(Vec::new()));
+        });
     });
 }
 
