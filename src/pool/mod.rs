@@ -205,3 +205,21 @@ impl<T: fmt::Debug> fmt::Debug for Pooled<T> {
         T::fmt(self, f)
     }
 }
+
+impl<T: fmt::Display> fmt::Display for Pooled<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        T::fmt(self, f)
+    }
+}
+
+impl<T> AsRef<T> for Pooled<T> {
+    fn as_ref(&self) -> &T {
+        self
+    }
+}
+
+impl<T> AsMut<T> for Pooled<T> {
+    fn as_mut(&mut self) -> &mut T {
+        self
+    }
+}

@@ -32,7 +32,7 @@ assert_impl_all!(HeapError: Error, Send, Sync);
 assert_impl_all!(Corruption: Error, Send, Sync);
 
 assert_impl_all!(Pool<Rc<u8>>: Send, Sync, Debug);
-assert_impl_all!(Pooled<u8>: Send, Sync, Debug);
+assert_impl_all!(Pooled<u8>: Send, Sync, Debug, Display, AsRef<u8>, AsMut<u8>);
 assert_not_impl_any!(Pooled<Rc<u8>>: Send, Sync);
 assert_impl_all!(Pooled<Cell<u8>>: Send);
 assert_not_impl_any!(Pooled<Cell<u8>>: Sync);
