@@ -23,7 +23,8 @@ impl Key {
     pub(super) fn secret() -> Self {
         static SECRET: AtomicUsize = AtomicUsize::new(0);
         // The high bit keeps an encoded link from ever being a valid address.
-        let first = |known| (known == 0).then(|| os::secret() | 1 << 62);
+        // With the next one clear, no address or small number passes `may_be_marked`.
+        let first = |known| (known == 0).then(|| os::secret() & !(1 << 61) | 1 << 62);
         let _ = SECRET.fetch_update(Relaxed, Relaxed, first);
         Self(SECRET.load(Relaxed))
     }
@@ -113,7 +114,7 @@ impl Block {
         freeze(link) ^ freeze(mark) == self.salt(key)
     }
 
-    /// True for a free block, and for one live block in 65,536. `key` is on.
+    /// True for a free block, and for one in 65,536 of those with random contents. `key` is on.
     ///
     /// This leaves the first word unread, because a narrow write just before would stall the read.
     #[inline(always)]

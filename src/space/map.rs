@@ -12,7 +12,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::SLICE;
 use crate::os::memory;
 use crate::sync::plain::AtomicPtr;
-use crate::sync::relaxed::Address;
+use crate::sync::relaxed::{Address, Flag};
 
 /// No block lies above these.
 pub(crate) const ADDRESS_BITS: u32 = 48;
@@ -78,6 +78,7 @@ pub(crate) fn cover(start: NonNull<u8>, bytes: usize) -> bool {
     let Some(slots) = ROOT.get(start >> LEAF_BITS..=(start + bytes - 1) >> LEAF_BITS) else {
         return false;
     };
+    keep_root_sparse();
     for slot in slots.iter().filter(|slot| slot.load(Relaxed).is_null()) {
         let Some(leaf) = memory::map_sparse(size_of::<Leaf>()) else {
             return false;
@@ -90,4 +91,16 @@ pub(crate) fn cover(start: NonNull<u8>, bytes: usize) -> bool {
         }
     }
     true
+}
+
+/// Where huge pages are the default, the root's first entry would make a whole one resident.
+fn keep_root_sparse() {
+    static IS_DONE: Flag = Flag::zero();
+    if !IS_DONE.get() {
+        let (root, page) = (NonNull::from(&ROOT).cast::<u8>(), memory::page_size());
+        // SAFETY: the root is many pages long.
+        let first_page = unsafe { root.add(root.align_offset(page)) };
+        memory::advise_huge_pages(first_page, size_of_val(&ROOT) - page, false);
+        IS_DONE.set(true);
+    }
 }

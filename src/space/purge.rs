@@ -26,8 +26,9 @@ struct Counts {
     least_idle: Word,
     /// The idle slices that the last purge could not return, so as not to try at every release.
     stuck: Word,
-    /// What the bound has purged in this period, less what has been taken back.
+    /// What the bound has purged, less what has been taken back, and when it last did.
     given_up: Word,
+    given_up_at: AtomicU64,
     /// What the bound has risen by.
     earned: Word,
     period_start: AtomicU64,
@@ -39,6 +40,7 @@ static COUNTS: Counts = Counts {
     least_idle: Word::zero(),
     stuck: Word::zero(),
     given_up: Word::zero(),
+    given_up_at: AtomicU64::new(0),
     earned: Word::zero(),
     period_start: AtomicU64::new(0),
 };
@@ -58,11 +60,18 @@ fn bound() -> usize {
     (KEPT_SLICES + COUNTS.earned.get()).max(slices_in_use() / 4)
 }
 
+fn lately_given_up() -> usize {
+    let is_recent = || os::coarse_millis() < COUNTS.given_up_at.load(Relaxed) + DELAY_MILLIS;
+    Some(COUNTS.given_up.get())
+        .filter(|&slices| slices > 0 && is_recent())
+        .unwrap_or(0)
+}
+
 pub(super) fn note_claim(slices: usize, newly_dirty: usize) {
     COUNTS.in_use.fetch_add(slices, Relaxed);
     if newly_dirty > 0 {
         COUNTS.dirty.fetch_add(newly_dirty, Relaxed);
-        let given_up = COUNTS.given_up.get();
+        let given_up = lately_given_up();
         let taken_back = given_up.min(newly_dirty);
         COUNTS.given_up.set(given_up - taken_back);
         (COUNTS.earned).set((COUNTS.earned.get() + taken_back).min(MOST_EARNED_SLICES));
@@ -77,7 +86,10 @@ pub(super) fn note_release(slices: usize) {
 /// Purges what is over the bound or past the delay.
 pub(super) fn if_due() {
     if idle() > bound() + COUNTS.stuck.get() {
-        COUNTS.given_up.add(down_to(bound() / 2));
+        COUNTS
+            .given_up
+            .set(lately_given_up() + down_to(bound() / 2));
+        COUNTS.given_up_at.store(os::coarse_millis(), Relaxed);
     }
     let (now, start) = (os::coarse_millis(), COUNTS.period_start.load(Relaxed));
     if now >= start + DELAY_MILLIS && COUNTS.period_start.swap(now, Relaxed) == start {
@@ -85,7 +97,6 @@ pub(super) fn if_due() {
         if unneeded > 0 {
             down_to(idle().saturating_sub(unneeded));
         }
-        COUNTS.given_up.set(0);
         (COUNTS.earned).set(COUNTS.earned.get().saturating_sub(unneeded));
         COUNTS.least_idle.set(idle());
     }
@@ -98,7 +109,7 @@ pub(super) fn all() {
     COUNTS.earned.set(0);
 }
 
-/// Purges all but `kept` idle slices, keeping those that would be claimed first. Returns how many.
+/// Purges all but `kept` idle slices, keeping those that are likely to be claimed first. Returns how many.
 #[cold]
 fn down_to(kept: usize) -> usize {
     // What is due depends on the clock and on earlier executions, which loom cannot replay.
@@ -106,8 +117,11 @@ fn down_to(kept: usize) -> usize {
         return 0;
     }
     let wanted = idle().saturating_sub(kept);
-    let purged = Zone::purge_beyond(kept);
-    COUNTS.dirty.fetch_sub(purged, Relaxed);
+    let mut purged = 0;
+    Zone::purge_beyond(kept, |slices| {
+        COUNTS.dirty.fetch_sub(slices, Relaxed);
+        purged += slices;
+    });
     let left = idle();
     COUNTS
         .stuck

@@ -6,6 +6,7 @@ use super::region::{INLINE_SLICES, Region, RegionList};
 use super::{HUGE_PAGE, Run, SLICE, map};
 use crate::os::checker::{self, Event, span};
 use crate::os::memory;
+use crate::sync::relaxed::Word;
 
 const MIB: usize = 1 << 20;
 const GIB: usize = 1 << 30;
@@ -27,27 +28,32 @@ const ZONES: usize = Zone::Above2G as usize + 1;
 
 static REGIONS: [RegionList; ZONES] = [const { RegionList::new() }; ZONES];
 
+/// The zone of the latest claim, whose idle slices are the likeliest to be wanted.
+static LATEST: Word = Word::zero();
+
 impl Zone {
-    /// Purges the idle slices of every zone after the first `keep`. Returns how many.
-    pub(super) fn purge_beyond(mut keep: usize) -> usize {
-        let mut purged = 0;
-        for (zone, regions) in REGIONS.iter().enumerate() {
-            for region in regions.iter() {
+    /// Purges the idle slices of every zone after the first `keep`, and tells `purged` as it goes.
+    pub(super) fn purge_beyond(mut keep: usize, mut purged: impl FnMut(usize)) {
+        let (is_all, latest) = (keep == 0, LATEST.get());
+        for zone in (0..ZONES).map(|step| (latest + step) % ZONES) {
+            for region in REGIONS[zone].iter() {
                 let reach = region.reach();
                 let mut slices = region.purge_beyond(&mut keep);
-                if slices > 0 && zone == Self::Dense as usize {
+                if (slices > 0 || is_all) && zone == Self::Dense as usize {
                     slices += thin_out(region, reach);
                 }
-                purged += slices;
+                purged(slices);
             }
         }
-        purged
     }
 
     /// Takes a run from the oldest region that has room, or from a new one.
     /// Also says how many of its slices were zero.
     pub(super) fn claim(self, slices: usize) -> Option<(Run, usize)> {
         let regions = &REGIONS[self as usize];
+        if LATEST.get() != self as usize {
+            LATEST.set(self as usize);
+        }
         let hinted = regions.iter().find_map(|region| {
             if (1..=slices).contains(&region.too_long.get()) {
                 return None;

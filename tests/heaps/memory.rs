@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::thread;
+use std::time::Duration;
 
 use tenure::Heap;
 
@@ -57,6 +58,52 @@ fn memory_that_is_taken_back_at_once_is_kept_up_to_a_higher_bound() {
         heap.trim();
         let kept = kept_after(48);
         assert!(kept <= 32 * MIB + 4 * MIB, "{kept}");
+    });
+}
+
+#[test]
+fn memory_that_is_taken_back_after_a_rest_does_not_raise_the_bound() {
+    in_child(|| {
+        let heap = Heap::new().unwrap();
+        let kept = growth_during(|| {
+            drop(many(&heap, 80, MIB));
+            thread::sleep(Duration::from_millis(1100));
+            drop(many(&heap, 80, MIB));
+        });
+        assert!(kept <= 32 * MIB + 4 * MIB, "{kept}");
+    });
+}
+
+#[test]
+fn the_delay_purges_what_lies_unused_and_not_what_is_busy() {
+    in_child(|| {
+        let heap = Heap::new().unwrap();
+        let (unused, _held) = (Block::new(&heap, 4 * MIB), Block::new(&heap, 2 * MIB));
+        let start = unused.ptr();
+        drop(unused);
+        for _ in 0..2000 {
+            let busy = Block::new(&heap, 4 * MIB);
+            assert_ne!(busy.ptr(), start, "the test needs two places");
+            drop(busy);
+            if resident_within(start, 4 * MIB) == 0 {
+                return;
+            }
+            thread::sleep(Duration::from_millis(10));
+        }
+        panic!("the unused slices stayed resident");
+    });
+}
+
+#[test]
+fn trim_returns_the_unused_part_of_a_huge_page() {
+    in_child(|| {
+        let heap = Heap::new().unwrap();
+        let _first = Block::new(&heap, 2 * MIB);
+        let grown = growth_during(|| {
+            Block::new(&heap, 128 * KIB).leak();
+            heap.trim();
+        });
+        assert!(grown <= 512 * KIB, "{grown}");
     });
 }
 
