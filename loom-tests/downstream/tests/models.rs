@@ -131,14 +131,15 @@ mod model {
 
     use super::*;
 
-    fn block_in(reclaim: Reclaim) -> Ptr<u64> {
-        let heap = Heap::builder().name("nodes").reclaim(reclaim).build();
+    /// The tests run side by side, and share the process's names.
+    fn block_in(name: &'static str, reclaim: Reclaim) -> Ptr<u64> {
+        let heap = Heap::builder().name(name).reclaim(reclaim).build();
         heap.unwrap().alloc(Layout::new::<u64>()).unwrap().cast()
     }
 
-    fn free_twice(reclaim: Reclaim) {
+    fn free_twice(name: &'static str, reclaim: Reclaim) {
         tenure::model(move || {
-            let block = block_in(reclaim);
+            let block = block_in(name, reclaim);
             // SAFETY: none; the model stops the second call before it does anything.
             (0..2).for_each(|_| unsafe { tenure::free(block) });
         });
@@ -147,13 +148,13 @@ mod model {
     #[test]
     #[should_panic(expected = "double free")]
     fn a_double_free_fails() {
-        free_twice(Reclaim::Immediate);
+        free_twice("immediate", Reclaim::Immediate);
     }
 
     #[test]
     #[should_panic(expected = "double free")]
     fn a_double_free_on_an_epoch_heap_fails() {
-        free_twice(Reclaim::Epoch);
+        free_twice("epoch", Reclaim::Epoch);
     }
 
     #[test]
@@ -165,7 +166,7 @@ mod model {
                 cell.fetch_add(1, loom::sync::atomic::Ordering::Relaxed)
             });
             if order == [1, 0] {
-                block_in(Reclaim::Immediate);
+                block_in("leaky", Reclaim::Immediate);
             }
         });
     }
