@@ -8,7 +8,7 @@
 //! - A child borrows its parent, so an object with no borrower has no children.
 
 use core::ptr::{self, NonNull};
-use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use super::failure::FinalizeError;
 use super::handle::{Hold, Object};
@@ -71,9 +71,9 @@ impl Hold {
                 link: AtomicPtr::new(ptr::null_mut()),
             })?;
             let (link, new) = (&object.header().link, block.as_ptr().cast());
-            // ORDERING: AcqRel pairs with `Raw::family`, here and in the thread that won.
+            // ORDERING: Release pairs with the Acquire in `Raw::family`, where a loser goes next.
             let unless_set = |old| family_in(old).is_none().then_some(new);
-            if link.fetch_update(AcqRel, Acquire, unless_set).is_err() {
+            if link.fetch_update(Release, Relaxed, unless_set).is_err() {
                 // SAFETY: nobody else has seen the block.
                 unsafe { heap::free_block(block.cast()) };
             }
@@ -84,7 +84,7 @@ impl Hold {
     pub(super) fn missed_child(&self) -> bool {
         // ORDERING: this write and the one in `close` are ordered one way or the other. If
         // ours is first, its Release shows the child to the closer's Acquire.
-        let before = self.object().raw().state().set(State::ADDED_TO, AcqRel);
+        let before = self.object().raw().state().set(State::ADDED_TO, Release);
         before.has(State::CLOSED)
     }
 }
@@ -101,8 +101,8 @@ enum Closing {
 
 fn close(object: Raw) -> Closing {
     // ORDERING: Acquire pairs with the Release of borrowers that have left and of
-    // `missed_child`. Release lets the latter order a late child's finalization after ours.
-    let before = object.state().set(State::CLOSED, AcqRel);
+    // `missed_child`. What the closer did goes on through `leave` or its own job.
+    let before = object.state().set(State::CLOSED, Acquire);
     if before.has(State::CLOSED) {
         return Closing::Already;
     }

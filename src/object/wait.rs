@@ -1,6 +1,6 @@
 //! Sleeping until an object is finalized.
 
-use core::sync::atomic::Ordering::{Acquire, Release};
+use core::sync::atomic::Ordering::{Relaxed, Release};
 use core::time::Duration;
 
 use super::error::WaitError;
@@ -42,7 +42,7 @@ fn room_of(object: Raw) -> &'static Room {
 
 /// Marks the object as finalized, and wakes whoever waits for that.
 pub(super) fn announce(object: Raw) {
-    // ORDERING: Release pairs with the Acquire of `is_finalized` and `wait_finalized`.
+    // ORDERING: Release pairs with the Acquire in `is_finalized`.
     if object.state().set(State::DONE, Release).has(State::WAITED) {
         let room = room_of(object);
         in_library(|| {
@@ -57,8 +57,8 @@ impl Object {
     pub(crate) fn wait_finalized(&self, timeout: Duration) -> Result<(), WaitError> {
         may_block().or(Err(WaitError::InScope))?;
         let object = self.raw();
-        // ORDERING: Acquire pairs with `announce`, and shows the outcome.
-        let is_pending = |_: &mut ()| !object.state().set(State::WAITED, Acquire).has(State::DONE);
+        // This only ends the wait. It is `is_finalized` that shows the outcome.
+        let is_pending = |_: &mut ()| !object.state().set(State::WAITED, Relaxed).has(State::DONE);
         if !self.is_finalized() {
             let room = room_of(object);
             in_library(|| {
