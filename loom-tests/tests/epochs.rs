@@ -211,6 +211,23 @@ fn two_updates_both_count() {
     RECLAIMED.assert_both("an update reclaimed");
 }
 
+/// A nested crossbeam pin has no fence, so only the exchange publishes the new value.
+#[test]
+fn a_pinned_threads_update_against_load() {
+    static SEEN: Outcomes = Outcomes::new();
+    tenure::model(|| {
+        let shared = Shared::new();
+        let guard = epoch::pin();
+        let reader = shared.spawn(Code::Handler, |shared| {
+            SEEN.note(shared.cell.load().get() == 1)
+        });
+        (shared.cell.update(|_| value(1, &shared.finalized))).unwrap();
+        join([reader]);
+        drop(guard);
+    });
+    SEEN.assert_both("the reader saw the new value");
+}
+
 #[test]
 fn a_barrier_returns_only_after_another_threads_finalizer() {
     static RECLAIMED: Outcomes = Outcomes::new();

@@ -201,6 +201,21 @@ fn childs_drop_against_its_parents_finalize() {
 }
 
 #[test]
+fn try_unique_follows_every_borrow() {
+    static UNIQUE: Outcomes = Outcomes::new();
+    model(|| {
+        let (object, _) = counted();
+        let reader = beside(&object, |object| object.with(Canary::get));
+        // Lets the reader go first. loom would not try that against a load that changes nothing.
+        thread::yield_now();
+        let unique = object.try_unique().map(|mut value| *value = Canary::new(8));
+        UNIQUE.note(unique.is_ok());
+        assert_eq!(reader.join().unwrap(), Ok(7));
+    });
+    UNIQUE.assert_both("try_unique succeeded");
+}
+
+#[test]
 fn try_unique_against_downgrade() {
     static UNIQUE: Outcomes = Outcomes::new();
     model(|| {
@@ -243,6 +258,20 @@ fn waiter_wakes_and_sees_the_errors() {
             Err(WaitError::Failed(_))
         ));
         assert!(closer.join().unwrap());
+    });
+}
+
+#[test]
+fn whoever_frees_the_block_drops_the_errors() {
+    model(|| {
+        let error = Arc::new(5);
+        let object = ForeignPtr::with_finalizer(Arc::clone(&error), Err::<(), Arc<i32>>);
+        let weak = object.downgrade();
+        let dropper = thread::spawn(move || drop(weak));
+        assert!(object.finalize().is_err());
+        drop(object);
+        dropper.join().unwrap();
+        assert_eq!(Arc::strong_count(&error), 1);
     });
 }
 
@@ -292,8 +321,8 @@ fn post_against_set_waker_wakes_somebody() {
         queue.set_waker(move || _ = old.get());
         let object = queued(&queue, &Count::default());
         let poster = thread::spawn(|| drop(object));
-        let count = wakes.clone();
-        queue.set_waker(move || count.finalizer()(()));
+        let (new, count) = (Canary::new(2), wakes.clone());
+        queue.set_waker(move || count.finalizer()(new.get()));
         poster.join().unwrap();
         assert!(wakes.get() > 0);
     });

@@ -19,6 +19,15 @@ fn free_slots(pool: &Pool<u8>) -> usize {
     taken.len()
 }
 
+/// Starts a thread that loom does not preempt, which keeps a search of three threads short.
+fn spawn_unbroken(body: impl FnOnce() + 'static) -> thread::JoinHandle<()> {
+    thread::spawn(|| {
+        loom::stop_exploring();
+        body();
+        loom::explore();
+    })
+}
+
 #[test]
 fn a_slot_that_left_and_came_back_does_not_fool_a_taker() {
     model(|| {
@@ -82,4 +91,48 @@ fn the_last_of_a_pool_and_its_values_frees_it_once() {
             .into_iter()
             .for_each(|dropper| dropper.join().unwrap());
     });
+}
+
+/// The model fails if the chunk leaks.
+#[test]
+fn the_last_value_frees_a_chunk_that_was_added_after_it() {
+    model(|| {
+        let pool = pool(1, 1);
+        let value = pool.alloc(1).unwrap();
+        let dropper = thread::spawn(move || drop(value));
+        drop(pool.alloc(2).unwrap());
+        drop(pool);
+        dropper.join().unwrap();
+    });
+}
+
+/// A taker that lost a slot may be the one to push it. If it then takes another, only its claim
+/// links the slot's user to the pool's end.
+#[test]
+fn the_pools_end_follows_a_user_whose_slot_another_thread_pushed() {
+    static FREED: Outcomes = Outcomes::new();
+    model(|| {
+        // This stands for the memory of the user's slot, which loom cannot see.
+        let memory = std::rc::Rc::new(UnsafeCell::new(()));
+        let heap = Heap::new().unwrap();
+        let pool = Arc::new(Pool::new_in(&heap, 2, 0).unwrap());
+        let other = pool.alloc(0_u8).unwrap();
+        let (theirs, used) = (pool.clone(), memory.clone());
+        let user = spawn_unbroken(move || {
+            let slot = theirs.alloc(1);
+            drop(theirs);
+            drop(slot.inspect(|_| used.with_mut(|_| ())));
+        });
+        let returner = thread::spawn(move || drop(other));
+        drop(pool.alloc(2));
+        drop(pool);
+        let is_freed = heap.stats().live_blocks == 0;
+        if is_freed {
+            memory.with_mut(|_| ());
+        }
+        FREED.note(is_freed);
+        user.join().unwrap();
+        returner.join().unwrap();
+    });
+    FREED.assert_both("dropping the pool freed its chunk");
 }

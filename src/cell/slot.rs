@@ -102,8 +102,8 @@ impl<T: ?Sized> Slot<T> {
             }
             // A failure is not yet a mismatch: the same value may have been stored again.
             let seen = record.map_or(ptr::null_mut(), NonNull::as_ptr);
-            // ORDERING: Release publishes the new record, as in `replace`. No model can fail
-            // without it, because the pin above has a fence; but a nested crossbeam pin has none.
+            // ORDERING: Release publishes the new record, as in `replace`. The pin above may
+            // be a nested one, which has no fence.
             match (self.record).compare_exchange(seen, replacement, Release, Relaxed) {
                 Ok(_) => break record,
                 Err(_) => continue,
