@@ -153,7 +153,8 @@ impl Tally {
     }
 
     fn read(&self) -> (usize, usize) {
-        // ORDERING: Acquire pairs with the Release in `add`.
+        // ORDERING: Acquire pairs with the Release in `add`. No model can fail without it,
+        // since the tallies are real atomics there.
         (self.count.load(Acquire), self.bytes.load(Acquire))
     }
 }
@@ -174,7 +175,7 @@ impl Drop for Tenancy {
     fn drop(&mut self) {
         if let Some(seat) = self.0.get().filter(|seat| seat.is_own) {
             // ORDERING: Release pairs with the Acquire in `Seat::claim`, and passes the tally on.
-            // These are real atomics, and a model never claims.
+            // No model can fail without it, because a model has one shard and never claims it.
             seat.shard.is_let.store(false, Release);
         }
     }
@@ -214,7 +215,8 @@ impl Seat {
 
     #[cold]
     fn claim() -> Self {
-        // ORDERING: Acquire pairs with the Release in `Tenancy::drop`.
+        // ORDERING: Acquire pairs with the Release in `Tenancy::drop`. No model can fail without
+        // it, because a model never claims a shard.
         let wins =
             |shard: &&Shard| !shard.is_let.load(Relaxed) && !shard.is_let.swap(true, Acquire);
         (BACKLOG.shards.iter().find(wins)).map_or_else(Self::shared, |shard| Self {

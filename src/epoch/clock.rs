@@ -36,6 +36,7 @@ impl LazyCollector {
         if shared.is_null() {
             let ours = Box::into_raw(Box::new(Collector::new()));
             // ORDERING: Release publishes ours; Acquire on failure sees the winner's.
+            // No model can fail without them, because no two of its threads race to get here.
             shared = match (self.0).compare_exchange(ptr::null_mut(), ours, AcqRel, Acquire) {
                 Ok(_) => ours,
                 Err(theirs) => {

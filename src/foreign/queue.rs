@@ -72,6 +72,8 @@ impl Queue {
             let (queue, stopped) = (Arc::clone(&core), Arc::clone(&stop));
             let work = move || {
                 // ORDERING: Acquire pairs with `Owner::drop`, and shows what was posted before.
+                // No model can fail without it, because the exchange in `shut` misses an earlier
+                // post only if that post sees a later store, which loom never allows.
                 while !stopped.load(Acquire) {
                     queue.drain(usize::MAX);
                     queue.bell.wait(POLL);
@@ -121,7 +123,8 @@ impl Drop for Owner {
         let Some(worker) = self.worker.take() else {
             return self.core.shut();
         };
-        // ORDERING: Release pairs with the thread's load.
+        // ORDERING: Release pairs with the thread's load. No model can fail without it, because
+        // loom never lets an earlier post see the mailbox as the thread later shuts it.
         worker.stop.store(true, Release);
         if may_block().is_ok() {
             self.core.bell.ring();

@@ -2,10 +2,6 @@
 //!
 //! The last handle sweeps the heap, so that no thread keeps a lane of it. From
 //! then on each free drains its own block, and the last page ends the heap.
-//!
-//! No model checks the orderings of `retired_objects` or of the unswept list: the first guards a
-//! read-modify-write, which loom never lets read a stale value, and the second is a stack that is
-//! taken whole, like the inbox that it does check.
 
 use core::ptr;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -99,11 +95,14 @@ impl HeapCore {
     unsafe fn last_sweep(&'static self) {
         self.release_spare();
         let may_retry = barrier::is_available() && matches!(Scope::current(), Scope::Realtime(_));
+        // ORDERING: Acquire pairs with the store in `catch_up`, which has then read the link.
+        // No model checks it, because the heap's models have no real-time scope.
         if self.sweep(|_| {}) || !may_retry || self.is_unswept.swap(true, Acquire) {
             // SAFETY: the caller gives up a pin.
             return unsafe { self.unpin() };
         }
         // ORDERING: Release pairs with the Acquire in `catch_up`, which then sees the link.
+        // No model checks it, because the heap's models have no real-time scope.
         let _ = UNSWEPT.fetch_update(Release, Relaxed, |top| {
             // SAFETY: records are never unmapped.
             self.next_unswept.set(unsafe { top.as_ref() });
@@ -147,6 +146,8 @@ impl HeapCore {
 
     /// At least as many as the objects that live.
     fn live_objects_bound(&self) -> isize {
+        // ORDERING: Acquire pairs with the Release in `note_retired`. No model can fail without
+        // it, because it guards a read-modify-write, which loom never lets read a stale value.
         let retired = self.retired_objects.load(Acquire) as isize;
         self.lanes().map(|lane| lane.objects.get()).sum::<isize>() - retired
     }
@@ -162,7 +163,8 @@ impl HeapCore {
         }
         if is_object {
             // ORDERING: Release pairs with the Acquire in `live_objects_bound`, after which
-            // `try_destroy` sees the count above.
+            // `try_destroy` sees the count above. No model can fail without it, because that is a
+            // read-modify-write, which loom never lets read a stale value.
             self.retired_objects.fetch_add(1, Release);
         }
     }
@@ -211,12 +213,14 @@ pub(crate) fn catch_up() {
         return;
     }
     if !UNSWEPT.load(Relaxed).is_null() {
-        // ORDERING: Acquire pairs with the Release in `last_sweep`.
+        // ORDERING: Acquire pairs with the Release in `last_sweep`. No model checks it, because
+        // the heap's models have no real-time scope, and so never fill the list.
         // SAFETY: records are never unmapped.
         let mut next = unsafe { UNSWEPT.swap(ptr::null_mut(), Acquire).as_ref() };
         while let Some(heap) = next {
             next = heap.next_unswept.get();
             // ORDERING: Release pairs with the swap in `last_sweep`, which may then write the link.
+            // No model checks it, because none fills the list.
             heap.is_unswept.store(false, Release);
             // SAFETY: the list held a pin.
             unsafe { heap.last_sweep() };

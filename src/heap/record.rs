@@ -7,9 +7,6 @@
 //!   each bump page, and the heap's retired blocks together.
 //! - Records are never unmapped, so a stale reference may read any atomic field.
 //!   `serial` tells whether it is still the same heap.
-//!
-//! No model checks the orderings of `config` and of the extension: each only publishes a value that
-//! is written once, and loom would have to stop at every read of a heap's attributes.
 
 use core::cell::UnsafeCell;
 use core::mem::MaybeUninit;
@@ -167,7 +164,8 @@ impl HeapCore {
         let room = self.config_room.get().cast::<Config>();
         // SAFETY: nobody reads the room until the store below, or until the heap is pinned.
         unsafe { room.write(config) };
-        // ORDERING: Release pairs with the Acquire in `config`.
+        // ORDERING: Release pairs with the Acquire in `config`. No model checks it, because
+        // loom would have to stop at every read of a heap's attributes.
         self.config.store(room, Release);
         self.is_tracked.set(config.is_tracked);
         self.is_arena.set(config.is_arena);
@@ -190,7 +188,8 @@ impl HeapCore {
     #[inline]
     pub(crate) fn config(&self) -> &Config {
         note_read(self);
-        // ORDERING: Acquire pairs with the Release in `configure`.
+        // ORDERING: Acquire pairs with the Release in `configure`. No model checks it, because
+        // loom would have to stop at every read of a heap's attributes.
         // SAFETY: a live heap's pointer is set, and what it points at does not change.
         unsafe { &*self.config.load(Acquire) }
     }
@@ -252,7 +251,8 @@ pub(crate) struct Extension {
 impl Extension {
     #[inline]
     pub(crate) fn get(&self) -> *mut () {
-        // ORDERING: Acquire pairs with the Release in `install`.
+        // ORDERING: Acquire pairs with the Release in `install`. No model sees this word, so
+        // `object::tracker` repeats the ordering on one that they do see.
         self.value.load(Acquire)
     }
 
@@ -264,6 +264,7 @@ impl Extension {
         release: unsafe fn(*mut ()),
     ) -> Result<(), *mut ()> {
         // ORDERING: Release pairs with the Acquire in `get`, and in a failed exchange here.
+        // No model sees this word, so `object::tracker` repeats the ordering on one that they do.
         self.value
             .compare_exchange(ptr::null_mut(), value, AcqRel, Acquire)?;
         self.release.set(release as *mut u8);

@@ -176,10 +176,12 @@ impl Object {
             (is_alone(state) && state.has(State::DOWNGRADED))
                 .then(|| state.without(State::DOWNGRADED))
         };
-        // ORDERING: the first Acquire pairs with the Release that dropped the other handles, and
-        // shows the claims that they added. The second pairs with `release_claim`, and shows
-        // the handle that a weak reference made before it went.
+        // ORDERING: Acquire pairs with the Release that dropped the other handles, and shows the
+        // claims that they added.
         if object.state().update(Acquire, clear).is_some()
+            // ORDERING: Acquire pairs with `release_claim`, and shows the handle that a weak
+            // reference made before it went. No model can fail without it, because in loom the
+            // exchange below always sees the newest state.
             && object.header().claims.load(Acquire) != Header::OWN_CLAIMS
         {
             object.state().set(State::DOWNGRADED, Relaxed);

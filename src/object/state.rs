@@ -92,6 +92,7 @@ impl AtomicState {
     }
 
     #[inline]
+    #[cfg_attr(tenure_loom_weaken, track_caller)]
     pub(super) fn load(&self, order: Ordering) -> State {
         State(self.0.load(order))
     }
@@ -103,22 +104,26 @@ impl AtomicState {
     }
 
     #[inline]
+    #[cfg_attr(tenure_loom_weaken, track_caller)]
     pub(super) fn add(&self, counts: State, order: Ordering) -> State {
         State(self.0.fetch_add(counts.0, order))
     }
 
     #[inline]
+    #[cfg_attr(tenure_loom_weaken, track_caller)]
     pub(super) fn subtract(&self, counts: State, order: Ordering) -> State {
         State(self.0.fetch_sub(counts.0, order))
     }
 
     #[inline]
+    #[cfg_attr(tenure_loom_weaken, track_caller)]
     pub(super) fn set(&self, flags: State, order: Ordering) -> State {
         State(self.0.fetch_or(flags.0, order))
     }
 
     /// Applies `change` atomically, unless it gives `None`.
     #[inline]
+    #[cfg_attr(tenure_loom_weaken, track_caller)]
     pub(super) fn update(
         &self,
         order: Ordering,

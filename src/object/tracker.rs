@@ -51,6 +51,7 @@ impl fmt::Display for LiveObject {
 }
 
 /// loom does not see a heap's extension word. In a model this repeats its ordering where loom does.
+#[cfg_attr(tenure_loom_weaken, track_caller)]
 fn mirror_for_loom(_order: Ordering) {
     #[cfg(tenure_model)]
     {

@@ -2,7 +2,7 @@
 //!
 //! | Path | In a model |
 //! |---|---|
-//! | `sync::*` | loom's |
+//! | `sync::*` | loom's; under `--cfg tenure_loom_weaken`, one ordering can be switched off |
 //! | `sync::heap::*` | real, so the allocator adds no branches; loom's under `--cfg tenure_loom_heap` |
 //! | `sync::plain::*`, `sync::relaxed::*` | real: statistics and address-space tables |
 
@@ -16,10 +16,20 @@ pub(crate) use core::{
     sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, fence},
 };
 #[cfg(tenure_model)]
-pub(crate) use loom::{
-    hint::spin_loop,
-    sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, fence},
+pub(crate) use loom::hint::spin_loop;
+#[cfg(all(tenure_model, not(tenure_loom_weaken)))]
+pub(crate) use loom::sync::atomic::{
+    AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, fence,
 };
+#[cfg(all(tenure_model, tenure_loom_weaken))]
+pub(crate) use switched::{
+    AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, fence,
+};
+
+#[cfg(all(tenure_model, tenure_loom_weaken))]
+mod switched;
+#[cfg(all(tenure_model, any(tenure_loom_heap, tenure_loom_weaken)))]
+mod weaken;
 
 pub(crate) mod lock;
 

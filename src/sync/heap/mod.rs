@@ -5,14 +5,13 @@
 //! the next, and is found by its address among the execution's loom atomics.
 
 mod execution;
-mod weaken;
 
 use core::ptr;
 use core::sync::atomic::Ordering::{AcqRel, Relaxed};
 use core::sync::atomic::{self as real, Ordering};
 
+use super::weaken::{self, weakened};
 use execution::{Execution, Shadow};
-use weaken::weakened;
 
 /// Starts an execution. Its first thread calls this before it does anything else.
 pub(crate) fn begin_execution() {
