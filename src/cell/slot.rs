@@ -198,6 +198,12 @@ impl<T: ?Sized> Deref for Loaded<'_, T> {
     }
 }
 
+impl<T: ?Sized> AsRef<T> for Loaded<'_, T> {
+    fn as_ref(&self) -> &T {
+        self
+    }
+}
+
 impl<T: ?Sized + fmt::Debug> fmt::Debug for Loaded<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         (**self).fmt(f)

@@ -5,9 +5,6 @@
 //! - Whoever set a slice's `used` bit owns the slice, and alone changes its `dirty` bit.
 //! - A slice whose `dirty` bit is clear reads as zero.
 //! - The `used` bits past the region's end are set.
-//!
-//! The models check the `used` bits. They cannot check a list's links, for the shared regions are
-//! added once in a process and not once in an execution.
 
 use core::ops::Range;
 use core::ptr::NonNull;
@@ -295,6 +292,7 @@ impl RegionList {
     pub(crate) fn append(&self, region: &'static Region) {
         let mut end = &self.0;
         // ORDERING: Release pairs with the Acquire in `follow`, and in a failed exchange here.
+        // No model can check it, for shared regions are added once in a process, not once in an execution.
         while let Err(taken) =
             end.compare_exchange(ptr::null_mut(), raw(Some(region)), AcqRel, Acquire)
         {
@@ -314,6 +312,7 @@ impl RegionList {
 
 fn follow(link: &AtomicPtr<Region>) -> Option<&'static Region> {
     // ORDERING: Acquire pairs with the exchange in `append`, and shows the region's fields.
+    // No model can check it, as there.
     // SAFETY: regions are never unmapped.
     unsafe { link.load(Acquire).as_ref() }
 }

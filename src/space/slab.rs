@@ -2,9 +2,6 @@
 //!
 //! A stale reference to a record stays a valid reference: it finds the record
 //! unused, or serving someone else. The protocols above rely on that.
-//!
-//! The models check the stack of unused records. They cannot check the chunks, which are mapped
-//! once in a process and not once in an execution.
 
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -99,6 +96,7 @@ impl<T: Record> Slab<T> {
     pub(crate) fn get(&self, index: u32) -> Option<&'static T> {
         let (chunk, offset) = locate(index);
         // ORDERING: Acquire pairs with the exchange in `map_chunk`, which follows the mapping.
+        // No model can check it, for a chunk is mapped once in a process, not once in an execution.
         let start = NonNull::new(self.chunks.get(chunk)?.load(Acquire))?;
         // SAFETY: the chunk has room for `offset`, began as valid zeroes, and is never unmapped.
         Some(unsafe { start.add(offset).as_ref() })
@@ -124,7 +122,7 @@ impl<T: Record> Slab<T> {
         if slot.load(Relaxed).is_null() {
             let bytes = size_of::<T>() * ((FIRST_CHUNK as usize) << chunk);
             let start = memory::map_sparse(bytes)?;
-            // ORDERING: Release pairs with the Acquire in `get`.
+            // ORDERING: Release pairs with the Acquire in `get`. No model can check it, as there.
             let raced =
                 slot.compare_exchange(ptr::null_mut(), start.as_ptr().cast(), AcqRel, Acquire);
             if raced.is_err() {
