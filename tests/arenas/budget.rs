@@ -2,8 +2,8 @@
 
 use tenure::{AllocCause, Arena, Heap};
 
-use crate::bytes;
 use crate::support::in_child;
+use crate::{arena_in_own_heap, bytes};
 
 #[test]
 fn an_arena_fills_its_heaps_limit_and_then_fails_cleanly() {
@@ -76,5 +76,31 @@ fn an_arena_is_in_the_report_until_its_last_block_goes() {
         assert_eq!(rows(), [(1, 16 << 10)]);
         drop(kept);
         assert_eq!(rows(), []);
+    });
+}
+
+#[test]
+fn a_small_arena_takes_one_slice() {
+    let (arena, heap) = arena_in_own_heap();
+    arena.alloc(1_u8);
+    assert_eq!(heap.stats().held_bytes, 16 << 10);
+}
+
+#[test]
+fn a_block_that_grows_in_place_is_counted_at_its_new_size() {
+    in_child(|| {
+        let live_bytes = || {
+            let mut rows = tenure::usage().heaps.into_iter();
+            rows.find(|row| row.is_arena).unwrap().stats.live_bytes
+        };
+        let arena = Arena::with_capacity(0, 1 << 16).unwrap();
+        let grown = arena.eval(|| {
+            let mut bytes = std::hint::black_box(vec![1_u8; 1000]);
+            bytes.reserve_exact(4000);
+            bytes
+        });
+        assert!((5000..5016).contains(&live_bytes()), "{}", live_bytes());
+        drop(grown);
+        assert_eq!(live_bytes(), 0);
     });
 }

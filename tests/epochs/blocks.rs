@@ -169,3 +169,24 @@ fn a_last_drop_on_an_epoch_heap_finalizes_at_once_and_only_the_memory_waits() {
         assert_eq!((epoch::pending().count, heap.stats().live_blocks), (0, 0));
     });
 }
+
+#[test]
+fn retiring_spares_all_of_a_blocks_usable_size() {
+    alone(|| {
+        let heap = epoch_heap();
+        for size in [1, 16, 100, 5000, 100_000] {
+            let block = heap.alloc(layout(size)).unwrap();
+            let guard = epoch::pin();
+            // SAFETY: the block has its usable size, and the guard keeps it after the free.
+            unsafe {
+                let usable = tenure::usable_size(block);
+                block.as_raw().write_bytes(0xAB, usable);
+                tenure::free(block);
+                assert!(is_filled(block, usable, 0xAB), "{size}");
+            }
+            drop(guard);
+        }
+        drain();
+        heap.validate().unwrap();
+    });
+}

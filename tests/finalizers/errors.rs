@@ -268,3 +268,13 @@ fn impossible_array_is_an_error() {
         assert_eq!(error.cause(), AllocCause::TooLarge);
     }
 }
+
+#[test]
+fn closed_object_says_so() {
+    let object = ForeignPtr::new(1);
+    object.finalize().unwrap();
+    assert_eq!(
+        object.get().unwrap_err().to_string(),
+        "the object is closed"
+    );
+}

@@ -273,3 +273,10 @@ fn a_reused_block_that_was_never_written_is_no_double_free() {
     }
     assert_empty_and_valid(&heap);
 }
+
+#[test]
+fn the_line_gives_the_very_address() {
+    let stray = Ptr::new(std::ptr::without_provenance_mut(0x1234_5678_9ab0));
+    let line = abort_line(FOREIGN, || free(stray));
+    assert!(line.ends_with(", at 0x123456789ab0"), "{line}");
+}

@@ -145,3 +145,10 @@ fn heaps_nest_thirty_two_deep() {
     Block::new(&heap, 8);
     refusal(Heap::builder().within(&heap), &["within", "32"]);
 }
+
+#[test]
+fn a_high_heap_cannot_lie_within_one_that_may_be_low() {
+    let parent = Heap::new().unwrap();
+    let builder = Heap::builder().within(&parent).location(Location::Above2G);
+    refusal(builder, &["location", "within"]);
+}

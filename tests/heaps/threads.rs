@@ -7,7 +7,7 @@ use std::thread;
 use tenure::{Checks, Heap};
 
 use crate::blocks::*;
-use crate::support::within;
+use crate::support::{in_child, within};
 
 /// Runs `work` on a thread that then sleeps until the returned sender is dropped.
 pub fn then_sleep<T: Send + 'static>(
@@ -224,5 +224,19 @@ fn a_sleeping_thread_holds_little_of_the_large_blocks_that_others_free() {
             drop(blocks);
             assert!(heap.stats().held_bytes < 4 * MIB, "{:?}", heap.stats());
         }
+    });
+}
+
+#[test]
+fn a_heap_dropped_in_a_real_time_scope_ends_in_normal_code() {
+    in_child(|| {
+        let parent = Heap::new().unwrap();
+        let heap = Heap::builder().within(&parent).build().unwrap();
+        let worker = heap.clone();
+        let ((), _sleeper) = then_sleep(move || drop(Block::new(&worker, 100)));
+        tenure::realtime::scope(&tenure::Queue::new(), || drop(heap));
+        assert_eq!(parent.stats().held_bytes, SLICE);
+        tenure::signal::run_deferred();
+        assert_eq!(parent.stats().held_bytes, 0);
     });
 }
