@@ -147,8 +147,17 @@ fn heaps_nest_thirty_two_deep() {
 }
 
 #[test]
-fn a_high_heap_cannot_lie_within_one_that_may_be_low() {
-    let parent = Heap::new().unwrap();
-    let builder = Heap::builder().within(&parent).location(Location::Above2G);
-    refusal(builder, &["location", "within"]);
+fn a_location_must_hold_for_the_heap_outside() {
+    let at = |location| Heap::builder().location(location);
+    let [anywhere, low] =
+        [Location::Anywhere, Location::Below16M].map(|place| at(place).build().unwrap());
+    refusal(
+        at(Location::Above2G).within(&anywhere),
+        &["location", "within"],
+    );
+    refusal(
+        at(Location::Below2G).within(&anywhere),
+        &["location", "within"],
+    );
+    at(Location::Below2G).within(&low).build().unwrap();
 }

@@ -3,6 +3,7 @@
 #![allow(dead_code, reason = "each test binary uses a part")]
 
 use std::alloc::Layout;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::{mem, slice, thread};
 
@@ -187,7 +188,10 @@ pub fn assert_empty_and_valid(heap: &Heap) {
 
 /// Memory for `HeapBuilder::area` that is neither zero nor aligned to a slice.
 pub fn dirty_area(size: usize) -> &'static mut [mem::MaybeUninit<u8>] {
+    /// Keeps each area in a leak checker's sight.
+    static AREAS: Mutex<Vec<Ptr<u8>>> = Mutex::new(Vec::new());
     let memory = Vec::leak(vec![0xA5_u8; size + 1]);
+    AREAS.lock().unwrap().push(Ptr::new(memory.as_mut_ptr()));
     // SAFETY: the memory is leaked, so nothing reads it as `u8` again.
     unsafe { slice::from_raw_parts_mut(memory[1..].as_mut_ptr().cast(), size) }
 }
