@@ -11,7 +11,7 @@ use core::fmt;
 use core::ptr::NonNull;
 use std::alloc::handle_alloc_error;
 
-use crate::heap::{AllocError, Cursors, Heap, Room};
+use crate::heap::{AllocError, Cursors, Heap, Room, ValueCursor};
 use crate::object::{Finalization, FinalizeAllError};
 pub use stats::ArenaStats;
 use stats::Peaks;
@@ -52,6 +52,8 @@ const DEFAULT_ROOM: Room = Room {
 pub struct Arena {
     /// The arena's own heap. No other handle to it exists.
     heap: Heap,
+    /// Always good: `end_frame` replaces it as soon as it has recycled the pages.
+    for_values: ValueCursor,
     newest: Cell<Option<NonNull<Owed>>>,
     first_room: Room,
     peaks: Peaks,
@@ -116,8 +118,11 @@ impl Arena {
     }
 
     fn without_pages(first_room: Room, heap: &Heap) -> Result<Self, AllocError> {
+        let heap = Heap::for_arena(heap)?;
         Ok(Self {
-            heap: Heap::for_arena(heap)?,
+            // SAFETY: the heap is an arena's, and no other thread knows of it.
+            for_values: unsafe { Cursors::of(heap.core()) }.value_cursor(),
+            heap,
             newest: Cell::new(None),
             first_room,
             peaks: Peaks::default(),
@@ -153,6 +158,7 @@ impl Arena {
         self.drop_values();
         // SAFETY: `&mut self` shows that no value is borrowed, and that no `eval` is running.
         unsafe { self.cursors().recycle(kept_pages) };
+        self.for_values = self.cursors().value_cursor();
         if kept_pages > 0 {
             // Every page may have been set aside. If this fails, the next allocation reports it.
             let _ = self.cursors().reserve(self.first_room);

@@ -103,8 +103,19 @@ impl Arena {
     pub fn try_alloc_layout(&self, layout: Layout) -> Result<NonNull<u8>, AllocError> {
         match NonNull::new(ptr::without_provenance_mut(layout.align())) {
             Some(nowhere) if layout.size() == 0 => Ok(nowhere),
-            _ => self.cursors().take_storage(layout),
+            _ => match self.storage_at_hand(layout) {
+                Some(start) => Ok(start),
+                // SAFETY: the cursor is ours, and is always good.
+                None => unsafe { self.cursors().take_storage(&self.for_values, layout) },
+            },
         }
+    }
+
+    /// Takes storage from the current page. `layout` is not empty.
+    #[inline(always)]
+    fn storage_at_hand(&self, layout: Layout) -> Option<NonNull<u8>> {
+        // SAFETY: `Arena` is not `Sync`, and its cursor is always good.
+        unsafe { self.for_values.try_take_storage(layout) }
     }
 
     #[inline(always)]
@@ -117,7 +128,7 @@ impl Arena {
                 .unwrap_or_else(|_| handle_alloc_error(layout))
         }
 
-        let quickly = (layout.size() > 0).then(|| self.cursors().try_take_storage(layout));
+        let quickly = (layout.size() > 0).then(|| self.storage_at_hand(layout));
         quickly.flatten().unwrap_or_else(|| slowly(self, layout))
     }
 

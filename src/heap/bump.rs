@@ -39,9 +39,8 @@ const LEAST_ADDED_SLOTS: usize = 64;
 
 #[repr(C)]
 pub(crate) struct Bump {
-    /// The sheets that counted blocks, borrowed values and slots come from.
+    /// The sheets that counted blocks and slots come from. See also [`ValueCursor`].
     for_blocks: Address,
-    for_values: Address,
     for_slots: Address,
     is_busy: Flag,
     /// Counted blocks made, less those freed inside `eval`.
@@ -69,7 +68,6 @@ impl Bump {
     pub(super) const fn new() -> Self {
         Self {
             for_blocks: Address::zero(),
-            for_values: Address::zero(),
             for_slots: Address::zero(),
             is_busy: Flag::zero(),
             blocks: Word::zero(),
@@ -83,11 +81,13 @@ impl Bump {
 
     /// Points the cursors at the first sheet.
     pub(super) fn rewind(&self) {
-        let first =
-            NonNull::new(self.first.get()).map_or(raw(Some(&EMPTY)).cast(), NonNull::as_ptr);
-        for cursor in [&self.for_blocks, &self.for_values, &self.for_slots] {
-            cursor.set(first);
+        for cursor in [&self.for_blocks, &self.for_slots] {
+            cursor.set(self.first_or_empty());
         }
+    }
+
+    fn first_or_empty(&self) -> *mut u8 {
+        NonNull::new(self.first.get()).map_or(raw(Some(&EMPTY)).cast(), NonNull::as_ptr)
     }
 
     /// The live counted blocks, and their bytes. Both are zero in a heap that is no arena.
@@ -115,6 +115,22 @@ impl Bump {
     #[inline(always)]
     fn try_busy(&self) -> Option<Busy<'_>> {
         (!self.is_busy.get()).then(|| self.busy())
+    }
+}
+
+/// The sheet that borrowed values come from. The `Arena` holds it, which spares each value a load.
+pub(crate) struct ValueCursor(Address);
+
+impl ValueCursor {
+    /// Like [`Cursors::take_storage`], if the current sheet has room.
+    ///
+    /// # Safety
+    ///
+    /// This thread has the cursor's arena, and the cursor is still good.
+    #[inline(always)]
+    pub(crate) unsafe fn try_take_storage(&self, layout: Layout) -> Option<NonNull<u8>> {
+        // SAFETY: a good cursor is at `EMPTY` or at a sheet on the list.
+        take_from_top(unsafe { Sheet::at(self.0.get()) }, layout)
     }
 }
 
@@ -158,26 +174,27 @@ impl Cursors {
         self.0.bump.escaped_pages.load(Relaxed)
     }
 
+    /// A cursor at the first sheet, which is good until the next [`Self::recycle`].
+    pub(crate) fn value_cursor(self) -> ValueCursor {
+        let cursor = Address::zero();
+        cursor.set(self.0.bump.first_or_empty());
+        ValueCursor(cursor)
+    }
+
     /// Takes storage for a borrowed value. `layout` is not empty.
-    #[inline(always)]
-    pub(crate) fn take_storage(self, layout: Layout) -> Result<NonNull<u8>, AllocError> {
-        match self.try_take_storage(layout) {
-            Some(start) => Ok(start),
-            None => self.take_storage_slowly(layout),
-        }
-    }
-
-    /// Like [`Self::take_storage`], if the current sheet has room.
-    #[inline(always)]
-    pub(crate) fn try_take_storage(self, layout: Layout) -> Option<NonNull<u8>> {
-        take_from_top(self.sheet(&self.0.bump.for_values), layout)
-    }
-
+    ///
+    /// # Safety
+    ///
+    /// The cursor is this arena's, and is still good.
     #[cold]
     #[inline(never)]
-    fn take_storage_slowly(self, layout: Layout) -> Result<NonNull<u8>, AllocError> {
+    pub(crate) unsafe fn take_storage(
+        self,
+        cursor: &ValueCursor,
+        layout: Layout,
+    ) -> Result<NonNull<u8>, AllocError> {
         let _busy = self.0.bump.busy();
-        self.advance(&self.0.bump.for_values, room_for(layout), |sheet| {
+        self.advance(&cursor.0, room_for(layout), |sheet| {
             take_from_top(sheet, layout)
         })
     }

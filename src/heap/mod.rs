@@ -53,7 +53,7 @@ pub use handle::Heap;
 pub use standard::{install, install_or_abort, library};
 pub use stats::HeapStats;
 
-pub(crate) use bump::Cursors;
+pub(crate) use bump::{Cursors, ValueCursor};
 pub(crate) use calls::prepare_thread;
 #[cfg(not(tenure_model))]
 pub(crate) use calls::{global_alloc, global_realloc};
