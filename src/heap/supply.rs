@@ -296,6 +296,7 @@ impl HeapCore {
                     supply.hidden_bin.get(),
                     supply.hidden_page.get(),
                 );
+                map::depart();
             } else {
                 // SAFETY: as above, and the run came from the source.
                 unsafe { self.give_to_source(run) };

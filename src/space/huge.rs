@@ -5,7 +5,7 @@
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::Run;
+use super::{Run, map};
 use crate::os::checker::{self, Event, span};
 use crate::os::memory;
 use crate::sync::plain::AtomicPtr;
@@ -26,6 +26,7 @@ fn mapped_bytes(run: Run) -> usize {
 ///
 /// The caller owns the run, which is a whole mapping, and does not use it again.
 pub(super) unsafe fn unmap(run: Run) {
+    map::depart();
     // SAFETY: the caller gives the mapping up.
     unsafe { memory::unmap(run.start, mapped_bytes(run)) };
 }
@@ -53,6 +54,7 @@ pub(super) fn unmap_waiting() {
     }
     // ORDERING: Acquire pairs with the Release in `unmap_later`.
     let mut next = WAITING.swap(ptr::null_mut(), Acquire);
+    map::depart();
     while let Some(mapping) = NonNull::new(next) {
         // SAFETY: the swap made every mapping on the list ours.
         unsafe {

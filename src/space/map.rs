@@ -4,6 +4,7 @@
 //! are never unmapped. What entries and records hold is the heap layer's affair.
 //!
 //! No model can check the root, for a leaf is mapped once in a process and not once in an execution.
+//! Nor can one check `DEPARTURES`, for loom does not see the system reuse an address. ThreadSanitizer does.
 
 use core::cell::UnsafeCell;
 use core::ptr::{self, NonNull};
@@ -11,7 +12,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::SLICE;
 use crate::os::memory;
-use crate::sync::plain::AtomicPtr;
+use crate::sync::plain::{AtomicPtr, AtomicUsize};
 use crate::sync::relaxed::{Address, Flag};
 
 /// No block lies above these.
@@ -39,6 +40,10 @@ struct Leaf {
 }
 
 static ROOT: [AtomicPtr<Leaf>; LEAVES] = [const { AtomicPtr::new(ptr::null_mut()) }; LEAVES];
+
+/// Entries and records outlive the memory that they describe, and the system may give its addresses
+/// to another thread. This orders the two threads, which otherwise only the kernel's locks would.
+static DEPARTURES: AtomicUsize = AtomicUsize::new(0);
 
 #[inline(always)]
 fn leaf(address: usize) -> Option<&'static Leaf> {
@@ -78,6 +83,8 @@ pub(crate) fn cover(start: NonNull<u8>, bytes: usize) -> bool {
     let Some(slots) = ROOT.get(start >> LEAF_BITS..=(start + bytes - 1) >> LEAF_BITS) else {
         return false;
     };
+    // ORDERING: Acquire pairs with the Release in `depart`. An update reads the newest value.
+    DEPARTURES.fetch_add(0, Acquire);
     keep_root_sparse();
     for slot in slots.iter().filter(|slot| slot.load(Relaxed).is_null()) {
         let Some(leaf) = memory::map_sparse(size_of::<Leaf>()) else {
@@ -91,6 +98,12 @@ pub(crate) fn cover(start: NonNull<u8>, bytes: usize) -> bool {
         }
     }
     true
+}
+
+/// Follows the last use of a range's entries and records, before its memory leaves the library.
+pub(crate) fn depart() {
+    // ORDERING: Release pairs with the Acquire in `cover`, by whoever gets the addresses next.
+    DEPARTURES.fetch_add(1, Release);
 }
 
 /// Where huge pages are the default, the root's first entry would make a whole one resident.

@@ -240,3 +240,30 @@ fn a_heap_dropped_in_a_real_time_scope_ends_in_normal_code() {
         assert_eq!(parent.stats().held_bytes, 0);
     });
 }
+
+/// The system hands the same addresses to each thread in turn, and nothing else orders the two.
+/// So ThreadSanitizer reports a race on the page map unless the library orders them itself.
+#[test]
+fn addresses_that_one_thread_unmapped_serve_another() {
+    in_child(|| {
+        let turn = AtomicUsize::new(0);
+        thread::scope(|scope| {
+            for first_turn in 0..2 {
+                let (turn, heap) = (&turn, Heap::new().unwrap());
+                scope.spawn(move || {
+                    for my_turn in (first_turn..20).step_by(2) {
+                        while turn.load(Relaxed) != my_turn {
+                            thread::yield_now();
+                        }
+                        let block = heap.alloc(bytes(HUGE)).unwrap();
+                        assert!(heap.contains(block));
+                        // SAFETY: the block is live.
+                        unsafe { tenure::free(block) };
+                        turn.store(my_turn + 1, Relaxed);
+                    }
+                    assert_empty_and_valid(&heap);
+                });
+            }
+        });
+    });
+}
