@@ -168,6 +168,9 @@ impl Heap {
     }
 
     /// What the heap holds now.
+    ///
+    /// Outside a scope it briefly waits for a thread that is exiting, so the figures
+    /// are exact as soon as [`std::thread::scope`] returns.
     pub fn stats(&self) -> HeapStats {
         self.core().stats()
     }
@@ -178,7 +181,7 @@ impl Heap {
     /// The heap keeps its initial memory, its area, and all that it retains.
     pub fn trim(&self) {
         life::catch_up();
-        self.core().sweep(|_| {});
+        self.core().between_exits(|| self.core().sweep(|_| {}));
         self.core().release_spare();
         if Scope::current().is_normal() {
             space::trim();

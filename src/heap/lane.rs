@@ -4,7 +4,7 @@
 //!
 //! - Whoever set the inbox's `HELD` bit holds the lane, and may pass it on
 //!   (see `thread.rs`). Only the holder touches the stock, with no atomic
-//!   read-modify-write. Nobody ever waits for a lane.
+//!   read-modify-write. No allocation or free ever waits for a lane.
 //! - An inbox with pages or a `POKED` bit in it is held, and cannot be released.
 //!   So whatever is posted gets drained, even if the poster has to do it.
 //! - A lane pins its heap unless it is `DORMANT`: empty, in a heap without handles.
@@ -15,6 +15,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::block::Key;
 use super::class::{CLASSES, SizeClass};
 use super::config::Checks;
+use super::exits::ExitMark;
 use super::page::{Page, PageList};
 use super::record::{HeapCore, Stage};
 use crate::space::slab::{Place, Record, Slab};
@@ -47,6 +48,7 @@ pub(super) static NO_LANE: Lane = Lane {
     large_bytes: Word::zero(),
     full: PageList::new(),
     may_have_cached: Flag::zero(),
+    exit_mark: ExitMark::zero(),
     exclusive: Exclusive::new(),
     bins: [const {
         Bin {
@@ -144,6 +146,7 @@ pub(super) struct Lane {
     pub(super) may_have_cached: Flag,
     pub(super) exclusive: Exclusive,
     shelves: [Shelf; CLASSES],
+    pub(super) exit_mark: ExitMark,
 }
 
 const _: () = assert!(size_of::<Lane>() == align_of::<Lane>());

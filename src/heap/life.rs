@@ -125,10 +125,12 @@ impl HeapCore {
             return false;
         }
         let has_served_global = self.gate.load(Relaxed) & bar::NEW_TO_GLOBAL == 0;
-        let is_needed =
-            || self.live_objects_bound() > 0 || (has_served_global && self.stats().live_blocks > 0);
+        let is_needed = || {
+            self.live_objects_bound() > 0
+                || (has_served_global && self.sum_of_lanes().live_blocks > 0)
+        };
         // The counts lag behind remote frees until the lanes are drained.
-        if is_needed() && (self.sweep(|_| {}), is_needed()).1 {
+        if self.between_exits(|| is_needed() && (self.sweep(|_| {}), is_needed()).1) {
             // ORDERING: Release pairs with the Acquire in `try_add_handle`.
             self.handles.store(1, Release);
             return false;

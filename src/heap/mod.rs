@@ -13,6 +13,7 @@ mod checked;
 mod class;
 mod config;
 mod error;
+mod exits;
 mod fault;
 mod found;
 mod free;

@@ -28,6 +28,10 @@ pub struct HeapStats {
 impl HeapCore {
     /// The statistics of a heap that the caller keeps alive.
     pub(crate) fn stats(&self) -> HeapStats {
+        self.between_exits(|| self.sum_of_lanes())
+    }
+
+    pub(super) fn sum_of_lanes(&self) -> HeapStats {
         let held_bytes = self.supply.held();
         let (mut blocks, mut bytes) = self.bump.live();
         let mut count = |more: isize, more_bytes: isize| {

@@ -124,16 +124,24 @@ impl Thread {
         let thread = Self::at_rest();
         current::set(&UNAVAILABLE);
         let Some(thread) = thread else { return };
-        for lane in thread.table.iter().filter_map(Link::get) {
-            if thread.unbind(lane) {
-                // SAFETY: unbinding left us holding the lane.
-                unsafe {
-                    lane.tidy();
-                    lane.release();
+        let lanes = thread.table.iter().filter_map(Link::get);
+        for lane in lanes.filter(|lane| thread.is_named_by(lane)) {
+            lane.exit_mark.during(|| {
+                if thread.unbind(lane) {
+                    // SAFETY: unbinding left us holding the lane.
+                    unsafe {
+                        lane.tidy();
+                        lane.release();
+                    }
                 }
-            }
+            });
         }
         THREADS.give_back(thread);
+    }
+
+    /// Whether the calling thread is getting its record, or has begun to exit.
+    pub(super) fn is_unavailable() -> bool {
+        ptr::eq(current::get(), &UNAVAILABLE)
     }
 
     /// The lane that was last bound in a slot.

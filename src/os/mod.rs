@@ -31,6 +31,11 @@ fn keeping_errno<R>(call: impl FnOnce() -> R) -> R {
     result
 }
 
+/// Sleeps, and leaves `errno` alone. A handler may call it.
+pub(crate) fn sleep(time: core::time::Duration) {
+    keeping_errno(|| std::thread::sleep(time));
+}
+
 /// Writes `parts` to standard error as one line, and aborts.
 ///
 /// Control characters become spaces, so that a user's text cannot break the line.

@@ -14,6 +14,7 @@ mod budgets;
 mod checks;
 mod collections;
 mod entering;
+mod exits;
 #[cfg(target_os = "linux")]
 mod hostile;
 #[cfg(target_os = "linux")]
