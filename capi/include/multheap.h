@@ -70,8 +70,9 @@ HEAPID hpcreatenamed(const _heap_attr *attr, const char *name);
 
 /* Frees every block and the heap; its area is the caller's again. No other
  * thread may allocate with the token meanwhile. EBUSY: the heap is pushed on
- * some thread, a handle, an arena or a signal scope uses it, or one of its blocks
- * is the area of a live heap. EPERM: the standard heap. */
+ * some thread, a handle, an arena or a signal scope uses it, one of its blocks
+ * is the area of a live heap, or it has an area and a thread's cache could not be
+ * taken back. EPERM: the standard heap. */
 int hpdestroy(HEAPID heap);
 
 /* Makes heap this thread's default. EPERM: it is another thread's unshared

@@ -147,7 +147,8 @@ unsafe extern "C" fn hpdestroy(token: Token) -> c_int {
             // SAFETY: the caller uses none of the heap's blocks again.
             unsafe { created.heap.destroy() }.map_err(|heap| Created { heap, ..created })
         });
-        let failure = Failure::busy(c"a handle, an arena or a signal scope uses the heap");
+        let failure =
+            Failure::busy(c"a handle, an arena, a signal scope or a thread's cache uses the heap");
         is_gone.then_some(()).ok_or(failure)
     })
 }

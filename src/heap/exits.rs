@@ -1,82 +1,50 @@
-//! Reading a heap's counts between the exits of its threads.
+//! Reading heaps' counts between the exits of threads.
 //!
 //! An exiting thread drains its lanes, and their counts are wrong meanwhile. Its user cannot know,
-//! for `std::thread::scope` returns before that. So each lane has a sequence lock for exits alone.
+//! for `std::thread::scope` returns before that. So exits take a sequence lock. It is the whole
+//! process's, because a lane's last page may end its heap, and so change that heap's parent.
 //!
 //! No model checks it: it guards no memory, and a model cannot sleep.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::time::Duration;
 
-use super::record::HeapCore;
+use super::patience::Patience;
 use super::thread::Thread;
-use crate::os::{self, scope::Scope};
-use crate::sync::plain::{AtomicUsize, fence};
+use crate::sync::plain::{AtomicU64, fence};
 
-/// Together these make about half a second.
-const ATTEMPTS: usize = 5000;
-const PAUSE: Duration = Duration::from_micros(50);
+/// The exits that have begun, in the high half, and those that are under way, in the low one.
+static EXITS: AtomicU64 = AtomicU64::new(0);
+const ONE_BEGUN: u64 = 1 << 32;
+const UNDER_WAY: u64 = ONE_BEGUN - 1;
 
-/// Grows with each exit from a lane, and is odd during one. It outlasts the lane's heap.
-pub(super) struct ExitMark(AtomicUsize);
-
-impl ExitMark {
-    pub(super) const fn zero() -> Self {
-        Self(AtomicUsize::new(0))
-    }
-
-    /// Runs `give_up`, at whose end the lane may pass to another thread, even an exiting one.
-    pub(super) fn during(&self, give_up: impl FnOnce()) {
-        let next_odd = |mark: usize| (mark | 1).wrapping_add(2);
-        let (Ok(before) | Err(before)) =
-            (self.0).fetch_update(Relaxed, Relaxed, |mark| Some(next_odd(mark)));
-        // ORDERING: pairs with the fence in `between_exits`, which sees the mark if it saw any change.
-        fence(Release);
-        give_up();
-        self.end(next_odd(before));
-    }
-
-    fn end(&self, odd: usize) {
-        // ORDERING: Release pairs with the Acquire in `get`, and shows the lane as it was left.
-        let _ = (self.0).compare_exchange(odd, odd.wrapping_add(1), Release, Relaxed);
-    }
-
-    fn get(&self) -> usize {
-        // ORDERING: Acquire pairs with the Release in `end`.
-        self.0.load(Acquire)
-    }
+pub(super) fn during_exit(give_up_lanes: impl FnOnce()) {
+    EXITS.fetch_add(ONE_BEGUN + 1, Relaxed);
+    // ORDERING: pairs with the fence in `between_exits`, which sees the count if it saw any change.
+    fence(Release);
+    give_up_lanes();
+    // A reader that gave up has cleared the low half.
+    let finish = |exits| (exits & UNDER_WAY != 0).then(|| exits - 1);
+    // ORDERING: Release pairs with the Acquire load in `between_exits`, and shows the lanes.
+    let _ = EXITS.fetch_update(Release, Relaxed, finish);
 }
 
-impl HeapCore {
-    /// Repeats `read` until no exit has overlapped it. Scopes and exiting threads do not wait.
-    pub(super) fn between_exits<R>(&self, mut read: impl FnMut() -> R) -> R {
-        if cfg!(tenure_model) || !Scope::current().is_normal() || Thread::is_unavailable() {
-            return read();
-        }
-        for _ in 0..ATTEMPTS {
-            if let Some(before) = self.past_exits() {
-                let result = read();
-                // ORDERING: pairs with the fence in `ExitMark::during`.
-                fence(Acquire);
-                if self.past_exits() == Some(before) {
-                    return result;
-                }
-            }
-            os::sleep(PAUSE);
-        }
+/// Repeats `read` until no exit has overlapped it. Scopes and exiting threads do not wait.
+pub(super) fn between_exits<R>(mut read: impl FnMut() -> R) -> R {
+    let mut patience = Patience::new();
+    if patience.is_spent() || Thread::is_unavailable() {
+        return read();
+    }
+    let undisturbed = patience.retry(|| {
+        // ORDERING: Acquire pairs with the Release update in `during_exit`.
+        let before = EXITS.load(Acquire);
+        let result = (before & UNDER_WAY == 0).then(&mut read)?;
+        // ORDERING: pairs with the fence in `during_exit`.
+        fence(Acquire);
+        (EXITS.load(Relaxed) == before).then_some(result)
+    });
+    undisturbed.unwrap_or_else(|| {
         // A thread that was exiting at a `fork` never finishes in the child. Wait for it only once.
-        for lane in self.lanes() {
-            lane.exit_mark.end(lane.exit_mark.get() | 1);
-        }
+        EXITS.fetch_and(!UNDER_WAY, Relaxed);
         read()
-    }
-
-    /// A number that each exit changes, or `None` during one.
-    fn past_exits(&self) -> Option<usize> {
-        self.lanes()
-            .map(|lane| lane.exit_mark.get())
-            .try_fold(0, |sum: usize, mark| {
-                (mark % 2 == 0).then(|| sum.wrapping_add(mark))
-            })
-    }
+    })
 }

@@ -10,6 +10,7 @@ use core::{fmt, pin};
 
 use super::builder::HeapBuilder;
 use super::error::{AllocError, HeapError};
+use super::exits::between_exits;
 use super::fault::Corruption;
 use super::lane::Lane;
 use super::order::{Fixed, Plain, Zeroed};
@@ -181,7 +182,7 @@ impl Heap {
     /// The heap keeps its initial memory, its area, and all that it retains.
     pub fn trim(&self) {
         life::catch_up();
-        self.core().between_exits(|| self.core().sweep(|_| {}));
+        between_exits(|| self.core().sweep(|_| {}));
         self.core().release_spare();
         if Scope::current().is_normal() {
             space::trim();
@@ -233,13 +234,16 @@ impl Heap {
 
     /// Frees every block at once, in time by pages rather than by blocks.
     ///
-    /// If blocks are retired, the memory waits until they have been reclaimed.
+    /// If blocks are retired, the memory waits until they have been reclaimed. Otherwise a heap
+    /// that has not served [`Tenure`](crate::Tenure) never touches its
+    /// [`area`](HeapBuilder::area) again.
     ///
     /// # Errors
     ///
     /// Hands the handle back while another handle, an object or an inner heap
     /// lives, or if the heap has served [`Tenure`](crate::Tenure) and is not
-    /// empty, since std may keep a buffer there.
+    /// empty, since std may keep a buffer there. A heap with an area is also handed back
+    /// if a thread's cache stays out of reach, as for [`validate`](Self::validate).
     ///
     /// # Safety
     ///

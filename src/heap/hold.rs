@@ -5,10 +5,11 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use super::error::{AllocCause, AllocError};
 use super::lane::{LANES, Lane, NO_LANE};
 use super::order::Access;
+use super::patience::Patience;
 use super::record::HeapCore;
 use super::thread::{Thread, Ticket};
 use super::watch;
-use crate::os::scope::Scope;
+use crate::os::{barrier, scope::Scope};
 use crate::sync::heap::{note_read, note_write};
 use crate::sync::relaxed::raw;
 
@@ -38,7 +39,7 @@ impl Hold {
 
     #[cold]
     fn bind_or_borrow(heap: &'static HeapCore, access: Access) -> Result<Self, AllocError> {
-        let binds = access == Access::Handle && !heap.config().is_sealed() && !watch::IS_ON;
+        let binds = access == Access::Handle && !heap.must_lend() && !watch::IS_ON;
         let thread = binds
             .then(|| Thread::at_rest().or_else(Thread::register))
             .flatten();
@@ -114,6 +115,18 @@ impl HeapCore {
             note_read(&lane.next);
             lane.next.get()
         })
+    }
+
+    /// Whether lanes are never bound. To return an area, `destroy` must be able to get every lane.
+    fn must_lend(&self) -> bool {
+        self.config().is_sealed() || (self.supply.has_area() && !barrier::is_available())
+    }
+
+    /// Holds each lane once, which leaves it idle. Returns whether it got them all.
+    pub(super) fn idle_lanes(&self) -> bool {
+        let mut patience = Patience::new();
+        self.lanes()
+            .all(|lane| patience.retry(|| Hold::seize(lane)).is_some())
     }
 
     fn borrow_lane(&'static self) -> Result<&'static Lane, AllocError> {

@@ -15,7 +15,6 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::block::Key;
 use super::class::{CLASSES, SizeClass};
 use super::config::Checks;
-use super::exits::ExitMark;
 use super::page::{Page, PageList};
 use super::record::{HeapCore, Stage};
 use crate::space::slab::{Place, Record, Slab};
@@ -48,7 +47,6 @@ pub(super) static NO_LANE: Lane = Lane {
     large_bytes: Word::zero(),
     full: PageList::new(),
     may_have_cached: Flag::zero(),
-    exit_mark: ExitMark::zero(),
     exclusive: Exclusive::new(),
     bins: [const {
         Bin {
@@ -146,7 +144,6 @@ pub(super) struct Lane {
     pub(super) may_have_cached: Flag,
     pub(super) exclusive: Exclusive,
     shelves: [Shelf; CLASSES],
-    pub(super) exit_mark: ExitMark,
 }
 
 const _: () = assert!(size_of::<Lane>() == align_of::<Lane>());

@@ -6,6 +6,7 @@
 use core::ptr;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
+use super::exits::between_exits;
 use super::lane::LANES;
 use super::record::{HEAPS, HeapCore, Stage, bar};
 use crate::os::{self, barrier, scope::Scope};
@@ -117,11 +118,10 @@ impl HeapCore {
     /// The caller has a handle. If this succeeds, no block of the heap is used again.
     pub(super) unsafe fn try_destroy(&'static self) -> bool {
         // ORDERING: Acquire pairs with the Release in `drop_handle`.
-        if self
-            .handles
-            .compare_exchange(1, 0, Acquire, Relaxed)
-            .is_err()
-        {
+        let take_last = || (self.handles.compare_exchange(1, 0, Acquire, Relaxed)).is_ok();
+        // An exit may be about to end an inner heap, which holds a handle.
+        let becomes_last = || between_exits(|| self.handles.load(Relaxed) == 1);
+        if !(take_last() || (becomes_last() && take_last())) {
             return false;
         }
         let has_served_global = self.gate.load(Relaxed) & bar::NEW_TO_GLOBAL == 0;
@@ -129,8 +129,11 @@ impl HeapCore {
             self.live_objects_bound() > 0
                 || (has_served_global && self.sum_of_lanes().live_blocks > 0)
         };
+        let has_area = self.supply.has_area();
         // The counts lag behind remote frees until the lanes are drained.
-        if self.between_exits(|| is_needed() && (self.sweep(|_| {}), is_needed()).1) {
+        if between_exits(|| is_needed() && (self.sweep(|_| {}), is_needed()).1)
+            || (has_area && !self.idle_lanes())
+        {
             // ORDERING: Release pairs with the Acquire in `try_add_handle`.
             self.handles.store(1, Release);
             return false;
@@ -140,6 +143,13 @@ impl HeapCore {
         // ORDERING: both halves pair with `note_reclaimed`, so that one of the two dooms the heap.
         if !has_served_global && self.retired.fetch_or(DOOM_WAITS, AcqRel) == 0 {
             self.advance(Stage::Doomed);
+            if has_area {
+                // The area's owner may reuse it at once, so it cannot wait for a report's pin.
+                self.sweep(|_| {});
+                // SAFETY: with no handle and no block, nobody else can get an idle lane.
+                // So that sweep held each of them, and closed every page.
+                unsafe { self.release_supply() };
+            }
         }
         // SAFETY: the handles' pin is ours now.
         unsafe { self.last_sweep() };

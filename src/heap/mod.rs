@@ -26,6 +26,7 @@ pub(crate) mod ledger;
 mod life;
 mod order;
 mod page;
+mod patience;
 mod plan;
 mod record;
 mod remote;

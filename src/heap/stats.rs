@@ -4,6 +4,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::class::SizeClass;
 use super::config::Name;
+use super::exits::between_exits;
 use super::record::{HEAPS, HeapCore};
 use super::standard::{LIBRARY, STANDARD};
 use crate::space::SLICE;
@@ -28,7 +29,7 @@ pub struct HeapStats {
 impl HeapCore {
     /// The statistics of a heap that the caller keeps alive.
     pub(crate) fn stats(&self) -> HeapStats {
-        self.between_exits(|| self.sum_of_lanes())
+        between_exits(|| self.sum_of_lanes())
     }
 
     pub(super) fn sum_of_lanes(&self) -> HeapStats {

@@ -57,6 +57,10 @@ impl Supply {
         self.peak.load(Relaxed)
     }
 
+    pub(super) fn has_area(&self) -> bool {
+        self.has_area.get()
+    }
+
     pub(super) fn limit(&self) -> Option<usize> {
         Some(self.limit.load(Relaxed)).filter(|&limit| limit != NO_LIMIT)
     }
@@ -276,11 +280,11 @@ impl HeapCore {
         Ok(())
     }
 
-    /// Gives everything back.
+    /// Gives everything back. A second call finds nothing.
     ///
     /// # Safety
     ///
-    /// The heap has no page left, and is not used again.
+    /// The heap has no page left, and serves no allocation again.
     pub(super) unsafe fn release_supply(&'static self) {
         let supply = &self.supply;
         self.release_spare();

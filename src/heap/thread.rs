@@ -20,6 +20,7 @@
 use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use super::exits::during_exit;
 use super::lane::{Lane, NO_LANE};
 use crate::os::barrier;
 use crate::os::hint::rarely;
@@ -125,17 +126,15 @@ impl Thread {
         current::set(&UNAVAILABLE);
         let Some(thread) = thread else { return };
         let lanes = thread.table.iter().filter_map(Link::get);
-        for lane in lanes.filter(|lane| thread.is_named_by(lane)) {
-            lane.exit_mark.during(|| {
-                if thread.unbind(lane) {
-                    // SAFETY: unbinding left us holding the lane.
-                    unsafe {
-                        lane.tidy();
-                        lane.release();
-                    }
+        during_exit(|| {
+            for lane in lanes.filter(|lane| thread.unbind(lane)) {
+                // SAFETY: unbinding left us holding the lane.
+                unsafe {
+                    lane.tidy();
+                    lane.release();
                 }
-            });
-        }
+            }
+        });
         THREADS.give_back(thread);
     }
 

@@ -1,7 +1,6 @@
 //! Walks a heap's lanes, pages and free lists, and names the first thing that is wrong.
 
 use core::ptr::{self, NonNull};
-use core::time::Duration;
 
 use super::block::Block;
 use super::class::{CLASSES, SizeClass};
@@ -11,11 +10,8 @@ use super::guard::{self, Guarded};
 use super::hold::Hold;
 use super::lane::Lane;
 use super::page::{Kind, Page};
+use super::patience::Patience;
 use super::record::HeapCore;
-use crate::os::scope::Scope;
-
-/// How often, a millisecond apart, normal code tries for a lane that is in use.
-const ATTEMPTS: usize = 500;
 
 type Finding = Result<(), (Fault, usize)>;
 
@@ -26,20 +22,10 @@ impl HeapCore {
             address,
             heap: self.config().name.shortened(),
         };
-        let mut attempts = if Scope::current().is_normal() {
-            ATTEMPTS
-        } else {
-            0
-        };
+        let mut patience = Patience::new();
         let mut missed = 0;
         for lane in self.lanes() {
-            let mut hold = Hold::seize(lane);
-            while hold.is_none() && attempts > 0 {
-                attempts -= 1;
-                std::thread::sleep(Duration::from_millis(1));
-                hold = Hold::seize(lane);
-            }
-            match hold {
+            match patience.retry(|| Hold::seize(lane)) {
                 Some(hold) => check_lane(&hold)
                     .map_err(report)
                     .inspect_err(|_| self.is_known_corrupt.set(true))?,

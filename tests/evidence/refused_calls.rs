@@ -59,6 +59,23 @@ fn lanes_wait_for_their_owner_once_membarrier_is_refused() {
 }
 
 #[test]
+fn a_sleeping_thread_does_not_keep_an_area_without_membarrier() {
+    refused_from_the_start(libc::SYS_membarrier, || {
+        let heap = Heap::builder().area(dirty_area(MIB)).build().unwrap();
+        let (owners_heap, (send, sent)) = (heap.clone(), mpsc::channel());
+        let (_wake, woken) = mpsc::channel::<()>();
+        thread::spawn(move || {
+            drop((Block::new(&owners_heap, 100), owners_heap));
+            send.send(()).unwrap();
+            woken.recv().unwrap_err();
+        });
+        sent.recv().unwrap();
+        // SAFETY: the heap has no block.
+        unsafe { heap.destroy() }.unwrap();
+    });
+}
+
+#[test]
 fn everything_works_together_without_membarrier() {
     refused_from_the_start(libc::SYS_membarrier, soak::briefly);
 }

@@ -1,12 +1,16 @@
 //! `thread::scope` returns while its threads are still giving their lanes up. That must not show.
 
+use std::hint::black_box;
+use std::ptr;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Barrier, mpsc};
 use std::thread;
 
 use tenure::{ForeignPtr, Heap};
 
 use crate::blocks::*;
-use crate::support::within;
+use crate::support::{in_child, within};
 
 /// Has a thread make something, and drops it here. Returns as that thread begins to exit.
 fn free_what_a_thread_made<T: Send>(make: impl FnOnce() -> T + Send) {
@@ -58,5 +62,85 @@ fn trim_is_complete_as_soon_as_a_scope_of_threads_ends() {
             heap.trim();
             assert!(!heap.over_soft_limit());
         }
+    });
+}
+
+#[test]
+fn a_parent_gets_its_child_back_as_soon_as_a_scope_of_threads_ends() {
+    within(|| {
+        for round in 0..2000 {
+            let parent = Heap::new().unwrap();
+            let child = Heap::builder().within(&parent).build().unwrap();
+            free_what_a_thread_made(|| many(&child, 100, 900));
+            drop(child);
+            if round % 2 == 0 {
+                assert_eq!(parent.stats().held_bytes, 0);
+            }
+            // SAFETY: the heap has no block.
+            unsafe { parent.destroy() }.unwrap();
+        }
+    });
+}
+
+/// Builds heaps in one area in turn, as C may. None may touch it after its `destroy`.
+fn reuse_an_area(rounds: usize, mut use_heap: impl FnMut(&Heap)) {
+    let area = ptr::from_mut(dirty_area(MIB));
+    for _ in 0..rounds {
+        // SAFETY: the last heap in the area has been destroyed.
+        let heap = Heap::builder().area(unsafe { &mut *area }).build().unwrap();
+        let block = Block::new(&heap, 64);
+        use_heap(&heap);
+        assert!(heap.contains(block.ptr()));
+        drop(block);
+        // SAFETY: the heap has no block.
+        unsafe { heap.destroy() }.unwrap();
+    }
+}
+
+#[test]
+fn destroy_returns_an_area_at_once_while_a_thread_exits() {
+    static STEP: AtomicUsize = AtomicUsize::new(0);
+    fn wait_for(step: usize) {
+        while STEP.load(Acquire) < step {
+            thread::yield_now();
+        }
+    }
+
+    in_child(|| {
+        let mut round = 0;
+        reuse_an_area(5000, |heap| {
+            round += 1;
+            let workers_heap = heap.clone();
+            thread::spawn(move || {
+                for size in [16, 48, 100, 200, 900, 2000] {
+                    drop(many(&workers_heap, 50, size));
+                }
+                drop(workers_heap);
+                STEP.store(2 * round - 1, Release);
+                wait_for(2 * round);
+            });
+            wait_for(2 * round - 1);
+            STEP.store(2 * round, Release);
+            // The exit begins at a different point of `destroy` each time.
+            (0..round % 100).for_each(|step| _ = black_box(step));
+        })
+    });
+}
+
+#[test]
+fn destroy_returns_an_area_at_once_while_a_report_is_made() {
+    in_child(|| {
+        let is_done = AtomicBool::new(false);
+        thread::scope(|scope| {
+            let user = scope.spawn(|| reuse_an_area(20_000, |heap| heap.validate().unwrap()));
+            scope.spawn(|| {
+                while !is_done.load(Relaxed) {
+                    tenure::usage();
+                }
+            });
+            let outcome = user.join();
+            is_done.store(true, Relaxed);
+            outcome.unwrap();
+        });
     });
 }

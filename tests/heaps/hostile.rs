@@ -10,6 +10,7 @@ use tenure::{AllocCause, Fault, Heap};
 use crate::blocks::*;
 use crate::process::*;
 use crate::support::{in_child, within};
+use crate::threads::then_sleep;
 
 fn leave_address_space(room: usize) {
     set_limit(libc::RLIMIT_AS as _, mapped_bytes() + room);
@@ -195,6 +196,21 @@ fn without_membarrier_a_thread_gives_its_lane_up_later() {
         drop((heap, blocks, waker));
         user.join().unwrap();
         assert_eq!(parent.stats().held_bytes, 0);
+    });
+}
+
+#[test]
+fn without_membarrier_an_area_is_not_returned_while_a_thread_has_a_lane_in_it() {
+    within(|| {
+        refuse_system_call(libc::SYS_membarrier);
+        let heap = Heap::builder().area(dirty_area(MIB)).build().unwrap();
+        let worker = heap.clone();
+        let ((), waker) = then_sleep(move || drop(Block::new(&worker, 100)));
+        // SAFETY: the heap has no block.
+        let heap = unsafe { heap.destroy() }.unwrap_err();
+        drop(waker);
+        // SAFETY: as above. This waits for the thread's exit.
+        unsafe { heap.destroy() }.unwrap();
     });
 }
 
