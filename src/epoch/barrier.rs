@@ -7,8 +7,7 @@ use std::time::Instant;
 
 use super::reclaimer::{self, Progress, Sweep};
 use super::{Pending, guard, pace, pending};
-use crate::os::coarse_millis;
-use crate::os::scope::Scope;
+use crate::os::{self, coarse_millis, scope::Scope};
 
 /// [`barrier`] gave up. Nothing is lost: what is waiting stays retired.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -196,7 +195,7 @@ impl Patience {
         } else if self.attempts <= Self::YIELDS {
             std::thread::yield_now();
         } else {
-            std::thread::sleep(Self::NAP);
+            os::sleep(Self::NAP);
         }
     }
 }

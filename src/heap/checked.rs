@@ -69,9 +69,7 @@ pub(super) fn adopting_area(address: usize) {
 /// counts as leaked if it is live at exit, and its heap has no handle.
 #[cfg(tenure_asan)]
 mod leaks {
-    use core::sync::atomic::Ordering::Relaxed;
-
-    use crate::heap::record::{HEAPS, Stage, bar};
+    use crate::heap::record::{HEAPS, Stage};
     use crate::os::checker;
 
     #[used]
@@ -86,8 +84,7 @@ mod leaks {
     extern "C" fn search() {
         for heap in HEAPS.iter().filter(|heap| heap.try_pin()) {
             // std may keep a buffer in a heap that served it, and retired blocks are not lost.
-            let is_excused =
-                heap.gate.load(Relaxed) & bar::NEW_TO_GLOBAL == 0 || heap.has_retired();
+            let is_excused = heap.has_served_global() || heap.has_retired();
             let stats = heap.stats();
             if heap.stage() == Stage::Orphaned && stats.live_blocks > 0 && !is_excused {
                 let (name, blocks) = (heap.config().name, stats.live_blocks);

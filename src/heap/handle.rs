@@ -8,9 +8,9 @@ use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::Relaxed;
 use core::{fmt, pin};
 
+use super::activity::EXITS;
 use super::builder::HeapBuilder;
 use super::error::{AllocError, HeapError};
-use super::exits::between_exits;
 use super::fault::Corruption;
 use super::lane::Lane;
 use super::order::{Fixed, Plain, Zeroed};
@@ -45,8 +45,9 @@ use crate::space;
 ///
 /// # Signal safety
 ///
-/// Any handler may call the methods that allocate, and `contains`, `enter` and
-/// `stats`, and may clone or drop a handle. They never block, and they preserve `errno`.
+/// Any handler may call the methods that allocate, and `contains` and `enter`, and may clone
+/// or drop a handle. They never block, and they preserve `errno`. So does `stats` inside a
+/// [`signal::scope`](crate::signal::scope).
 pub struct Heap {
     /// The record's address plus the heap's slot, so that an allocation finds its lane a load sooner.
     tagged: NonNull<HeapCore>,
@@ -182,7 +183,7 @@ impl Heap {
     /// The heap keeps its initial memory, its area, and all that it retains.
     pub fn trim(&self) {
         life::catch_up();
-        between_exits(|| self.core().sweep(|_| {}));
+        EXITS.between(|| self.core().sweep(|_| {}));
         self.core().release_spare();
         if Scope::current().is_normal() {
             space::trim();
@@ -249,6 +250,7 @@ impl Heap {
     ///
     /// No block of the heap is used, freed or retired during a successful call, or after it.
     pub unsafe fn destroy(self) -> Result<(), Self> {
+        life::catch_up();
         let core = self.into_core();
         // SAFETY: we have the handle, and the caller gives up the blocks.
         if unsafe { core.try_destroy() } {

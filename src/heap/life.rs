@@ -6,7 +6,7 @@
 use core::ptr;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use super::exits::between_exits;
+use super::activity::{EXITS, REPORTS};
 use super::lane::LANES;
 use super::record::{HEAPS, HeapCore, Stage, bar};
 use crate::os::{self, barrier, scope::Scope};
@@ -117,23 +117,15 @@ impl HeapCore {
     ///
     /// The caller has a handle. If this succeeds, no block of the heap is used again.
     pub(super) unsafe fn try_destroy(&'static self) -> bool {
-        // ORDERING: Acquire pairs with the Release in `drop_handle`.
-        let take_last = || (self.handles.compare_exchange(1, 0, Acquire, Relaxed)).is_ok();
-        // An exit may be about to end an inner heap, which holds a handle.
-        let becomes_last = || between_exits(|| self.handles.load(Relaxed) == 1);
-        if !(take_last() || (becomes_last() && take_last())) {
+        // With no handle the heap cannot be found, so a call that will fail must not take the last.
+        if !self.has_one_handle() || !self.can_end() {
             return false;
         }
-        let has_served_global = self.gate.load(Relaxed) & bar::NEW_TO_GLOBAL == 0;
-        let is_needed = || {
-            self.live_objects_bound() > 0
-                || (has_served_global && self.sum_of_lanes().live_blocks > 0)
-        };
-        let has_area = self.supply.has_area();
-        // The counts lag behind remote frees until the lanes are drained.
-        if between_exits(|| is_needed() && (self.sweep(|_| {}), is_needed()).1)
-            || (has_area && !self.idle_lanes())
-        {
+        // ORDERING: Acquire pairs with the Release in `drop_handle`.
+        if (self.handles.compare_exchange(1, 0, Acquire, Relaxed)).is_err() {
+            return false;
+        }
+        if !self.can_end() {
             // ORDERING: Release pairs with the Acquire in `try_add_handle`.
             self.handles.store(1, Release);
             return false;
@@ -141,9 +133,9 @@ impl HeapCore {
         self.advance(Stage::Orphaned);
         // A heap that served std is empty, and is not doomed on the word of a statistic.
         // ORDERING: both halves pair with `note_reclaimed`, so that one of the two dooms the heap.
-        if !has_served_global && self.retired.fetch_or(DOOM_WAITS, AcqRel) == 0 {
+        if !self.has_served_global() && self.retired.fetch_or(DOOM_WAITS, AcqRel) == 0 {
             self.advance(Stage::Doomed);
-            if has_area {
+            if self.supply.has_area() {
                 // The area's owner may reuse it at once, so it cannot wait for a report's pin.
                 self.sweep(|_| {});
                 // SAFETY: with no handle and no block, nobody else can get an idle lane.
@@ -154,6 +146,29 @@ impl HeapCore {
         // SAFETY: the handles' pin is ours now.
         unsafe { self.last_sweep() };
         true
+    }
+
+    /// An inner heap holds a handle, and an exit or a report may be about to end it.
+    fn has_one_handle(&self) -> bool {
+        // ORDERING: Acquire pairs with the Release in `drop_handle`. No model can fail without it,
+        // because `can_end` would only read stale counts, and `destroy` be refused.
+        let is_one = || self.handles.load(Acquire) == 1;
+        is_one() || EXITS.between(is_one) || REPORTS.between(is_one)
+    }
+
+    /// Whether nothing needs the heap's memory. If so, and it has an area, its lanes are left idle.
+    fn can_end(&'static self) -> bool {
+        let is_needed = || {
+            self.live_objects_bound() > 0
+                || (self.has_served_global() && self.sum_of_lanes().live_blocks > 0)
+        };
+        // The counts lag behind remote frees until the lanes are drained.
+        !EXITS.between(|| is_needed() && (self.sweep(|_| {}), is_needed()).1)
+            && (!self.supply.has_area() || self.idle_lanes())
+    }
+
+    pub(super) fn has_served_global(&self) -> bool {
+        self.gate.load(Relaxed) & bar::NEW_TO_GLOBAL == 0
     }
 
     /// At least as many as the objects that live.

@@ -4,6 +4,7 @@
 //! allocates or frees may lock, wait, panic, format or call another allocator.
 //! DESIGN.md tells its protocols, and traces an `alloc` and a remote `free`.
 
+mod activity;
 mod alloc;
 mod block;
 mod builder;
@@ -13,7 +14,6 @@ mod checked;
 mod class;
 mod config;
 mod error;
-mod exits;
 mod fault;
 mod found;
 mod free;

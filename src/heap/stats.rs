@@ -2,9 +2,9 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
+use super::activity::{EXITS, REPORTS};
 use super::class::SizeClass;
 use super::config::Name;
-use super::exits::between_exits;
 use super::record::{HEAPS, HeapCore};
 use super::standard::{LIBRARY, STANDARD};
 use crate::space::SLICE;
@@ -29,7 +29,7 @@ pub struct HeapStats {
 impl HeapCore {
     /// The statistics of a heap that the caller keeps alive.
     pub(crate) fn stats(&self) -> HeapStats {
-        between_exits(|| self.sum_of_lanes())
+        EXITS.between(|| self.sum_of_lanes())
     }
 
     pub(super) fn sum_of_lanes(&self) -> HeapStats {
@@ -82,22 +82,22 @@ pub(crate) struct Snapshot {
 
 /// Every heap that is to be reported, with or without a handle, in no set order.
 pub(crate) fn snapshots() -> impl Iterator<Item = Snapshot> {
-    let pinned = [&STANDARD, &LIBRARY]
-        .into_iter()
-        .chain(HEAPS.iter())
-        .filter(|heap| heap.try_pin());
-    pinned.filter_map(|heap| {
-        let config = heap.config();
-        let snapshot = config.in_usage.then(|| Snapshot {
-            name: config.name,
-            serial: heap.serial(),
-            subpool: config.subpool,
-            limit: heap.supply.limit(),
-            stats: heap.stats(),
-            is_arena: config.is_arena,
-        });
-        // SAFETY: the filter above took this pin.
-        unsafe { heap.unpin() };
-        snapshot
-    })
+    let records = [&STANDARD, &LIBRARY].into_iter().chain(HEAPS.iter());
+    records.filter_map(|heap| EXITS.between(|| REPORTS.during(|| snapshot(heap))))
+}
+
+/// The row of whatever heap has the record now.
+fn snapshot(heap: &'static HeapCore) -> Option<Snapshot> {
+    let config = heap.try_pin().then(|| heap.config())?;
+    let snapshot = config.in_usage.then(|| Snapshot {
+        name: config.name,
+        serial: heap.serial(),
+        subpool: config.subpool,
+        limit: heap.supply.limit(),
+        stats: heap.sum_of_lanes(),
+        is_arena: config.is_arena,
+    });
+    // SAFETY: we took this pin above.
+    unsafe { heap.unpin() };
+    snapshot
 }

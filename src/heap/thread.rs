@@ -20,7 +20,7 @@
 use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::exits::during_exit;
+use super::activity::EXITS;
 use super::lane::{Lane, NO_LANE};
 use crate::os::barrier;
 use crate::os::hint::rarely;
@@ -126,7 +126,7 @@ impl Thread {
         current::set(&UNAVAILABLE);
         let Some(thread) = thread else { return };
         let lanes = thread.table.iter().filter_map(Link::get);
-        during_exit(|| {
+        EXITS.during(|| {
             for lane in lanes.filter(|lane| thread.unbind(lane)) {
                 // SAFETY: unbinding left us holding the lane.
                 unsafe {
@@ -136,11 +136,6 @@ impl Thread {
             }
         });
         THREADS.give_back(thread);
-    }
-
-    /// Whether the calling thread is getting its record, or has begun to exit.
-    pub(super) fn is_unavailable() -> bool {
-        ptr::eq(current::get(), &UNAVAILABLE)
     }
 
     /// The lane that was last bound in a slot.

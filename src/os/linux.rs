@@ -1,6 +1,7 @@
 //! The calls that only Linux has.
 
 use core::ffi::{c_int, c_void};
+use core::time::Duration;
 
 pub(super) const COARSE_CLOCK: libc::clockid_t = libc::CLOCK_MONOTONIC_COARSE;
 
@@ -23,6 +24,21 @@ pub(crate) fn secret() -> usize {
     // The C library's stack guard comes from the same bytes, so fold them.
     let product = u128::from(low | 1) * u128::from(high | 1);
     (product ^ (product >> 64)) as usize
+}
+
+/// The C library's `nanosleep` would let `pthread_cancel` end the thread in the middle of a call.
+pub(super) fn sleep(time: Duration) {
+    let mut left = libc::timespec {
+        tv_sec: time.as_secs() as _,
+        tv_nsec: time.subsec_nanos().into(),
+    };
+    let left = &raw mut left;
+    // SAFETY: the kernel reads the time, and after a signal writes what is left of it.
+    unsafe {
+        while libc::syscall(libc::SYS_nanosleep, left, left) != 0
+            && *errno_location() == libc::EINTR
+        {}
+    }
 }
 
 /// Gives whole OS pages back, leaving them mapped and zero.

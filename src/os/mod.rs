@@ -31,9 +31,9 @@ fn keeping_errno<R>(call: impl FnOnce() -> R) -> R {
     result
 }
 
-/// Sleeps, and leaves `errno` alone. A handler may call it.
+/// Sleeps, and leaves `errno` alone. On Linux it is no cancellation point.
 pub(crate) fn sleep(time: core::time::Duration) {
-    keeping_errno(|| std::thread::sleep(time));
+    keeping_errno(|| platform::sleep(time));
 }
 
 /// Writes `parts` to standard error as one line, and aborts.

@@ -2,6 +2,8 @@
 
 use core::ffi::{c_int, c_void};
 
+pub(super) use std::thread::sleep;
+
 pub(super) const COARSE_CLOCK: libc::clockid_t = libc::CLOCK_MONOTONIC;
 
 /// macOS keeps the value of every key in the thread itself.

@@ -215,6 +215,23 @@ fn without_membarrier_an_area_is_not_returned_while_a_thread_has_a_lane_in_it() 
 }
 
 #[test]
+fn without_membarrier_the_wait_for_a_lane_is_no_cancellation_point() {
+    in_child(|| {
+        refuse_system_call(libc::SYS_membarrier);
+        let heap = Heap::new().unwrap();
+        let worker = heap.clone();
+        let ((), _waker) = then_sleep(move || drop(Block::new(&worker, 100)));
+        let caller = thread::spawn(move || {
+            // SAFETY: the thread reaches no cancellation point, so it returns as usual.
+            assert_eq!(unsafe { libc::pthread_cancel(libc::pthread_self()) }, 0);
+            heap.validate()
+        });
+        let fault = caller.join().unwrap().unwrap_err().fault();
+        assert_eq!(fault, Fault::LanesInUse(1));
+    });
+}
+
+#[test]
 fn memory_that_cannot_be_purged_is_not_taken_for_zero() {
     in_child(|| {
         refuse_system_call(libc::SYS_madvise);

@@ -14,7 +14,6 @@ mod budgets;
 mod checks;
 mod collections;
 mod entering;
-mod exits;
 #[cfg(target_os = "linux")]
 mod hostile;
 #[cfg(target_os = "linux")]
@@ -27,4 +26,5 @@ mod programs;
 mod refusals;
 mod threads;
 mod traits;
+mod unseen_work;
 mod usage;

@@ -209,6 +209,19 @@ fn a_destroyed_heap_leaves_nothing_in_a_thread_that_goes_on() {
 }
 
 #[test]
+fn a_child_dropped_in_a_real_time_scope_does_not_hold_off_its_parents_destroy() {
+    in_child(|| {
+        let parent = Heap::new().unwrap();
+        let child = Heap::builder().within(&parent).build().unwrap();
+        let worker = child.clone();
+        let ((), _waker) = then_sleep(move || drop(Block::new(&worker, 100)));
+        tenure::realtime::scope(&tenure::Queue::new(), || drop(child));
+        // SAFETY: the heap has no block.
+        unsafe { parent.destroy() }.unwrap();
+    });
+}
+
+#[test]
 fn the_standard_heap_is_never_destroyed() {
     // SAFETY: the call is refused.
     assert!(unsafe { Heap::standard().clone().destroy() }.is_err());

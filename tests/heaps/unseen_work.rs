@@ -1,4 +1,5 @@
-//! `thread::scope` returns while its threads are still giving their lanes up. That must not show.
+//! Work that a heap's user cannot see must not show: the exits that outlast `thread::scope`,
+//! another thread's report, and a `destroy` that fails.
 
 use std::hint::black_box;
 use std::ptr;
@@ -127,20 +128,64 @@ fn destroy_returns_an_area_at_once_while_a_thread_exits() {
     });
 }
 
+/// Runs `work` while another thread does `meanwhile` again and again.
+fn beside(meanwhile: impl Fn() + Sync, work: impl FnOnce() + Send) {
+    let is_done = AtomicBool::new(false);
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            while !is_done.load(Relaxed) {
+                meanwhile();
+            }
+        });
+        let outcome = scope.spawn(work).join();
+        is_done.store(true, Relaxed);
+        outcome.unwrap();
+    });
+}
+
+fn report() {
+    tenure::usage();
+}
+
 #[test]
 fn destroy_returns_an_area_at_once_while_a_report_is_made() {
     in_child(|| {
-        let is_done = AtomicBool::new(false);
-        thread::scope(|scope| {
-            let user = scope.spawn(|| reuse_an_area(20_000, |heap| heap.validate().unwrap()));
-            scope.spawn(|| {
-                while !is_done.load(Relaxed) {
-                    tenure::usage();
-                }
-            });
-            let outcome = user.join();
-            is_done.store(true, Relaxed);
-            outcome.unwrap();
+        beside(report, || {
+            reuse_an_area(20_000, |heap| heap.validate().unwrap())
+        })
+    });
+}
+
+#[test]
+fn a_report_on_a_child_does_not_hold_off_its_parents_destroy() {
+    in_child(|| {
+        beside(report, || {
+            for _ in 0..2000 {
+                let parent = Heap::new().unwrap();
+                let child = Heap::builder().within(&parent).build().unwrap();
+                drop((Block::new(&child, 64), child));
+                // SAFETY: the heap has no block.
+                unsafe { parent.destroy() }.unwrap();
+            }
+        })
+    });
+}
+
+#[test]
+fn a_destroy_that_is_refused_never_hides_the_heap() {
+    within(|| {
+        let heap = Heap::builder().name("stays").build().unwrap();
+        let _object = ForeignPtr::new_in(1, &heap).unwrap();
+        let mut kept = Some(heap);
+        let look_up = || {
+            assert!(Heap::named("stays").is_some());
+            thread::yield_now();
+        };
+        beside(look_up, || {
+            for _ in 0..20_000 {
+                // SAFETY: the object makes this fail.
+                kept = Some(unsafe { kept.take().unwrap().destroy() }.unwrap_err());
+            }
         });
     });
 }
