@@ -105,3 +105,26 @@ fn in_vain_meets_a_search_for_the_records_last_heap() {
         assert_every_heap_has_ended();
     });
 }
+
+/// The visitor can come and go between `destroy`'s first look and its taking of the last handle.
+/// The refusal then gives the record a handle again, which the stale search may add to.
+#[test]
+fn is_refused_for_an_object_that_a_visitor_leaves_meanwhile() {
+    static REFUSED: Outcomes = Outcomes::new();
+    check(3, || {
+        let earlier = new_heap();
+        let find_earlier = rig::finder(&earlier);
+        let destroyer = spawn(move || {
+            drop(earlier);
+            let heap = new_heap();
+            let find = rig::finder(&heap);
+            let visitor = spawn(move || Some(ForeignPtr::new_in([0_u8; 900], &find()?).unwrap()));
+            (destroy(heap).err(), visitor.join().unwrap())
+        });
+        drop(find_earlier());
+        let (refused, object) = destroyer.join().unwrap();
+        assert!(refused.is_some() || object.is_none(), "an object was lost");
+        REFUSED.note(refused.is_some());
+    });
+    REFUSED.assert_both("destroy was refused");
+}
