@@ -156,6 +156,16 @@ fn destroy_refuses_while_std_may_hold_a_block() {
 }
 
 #[test]
+fn destroy_refuses_when_std_took_its_block_from_a_warm_cache() {
+    let heap = Heap::new().unwrap();
+    drop(Block::new(&heap, 64));
+    let buffer = heap.enter(|| black_box(vec![7_u8; 64]));
+    // SAFETY: the call is refused.
+    let _heap = unsafe { heap.destroy() }.unwrap_err();
+    assert_eq!(buffer, [7; 64]);
+}
+
+#[test]
 fn threads_start_panic_and_exit_inside_a_heap() {
     thread_local!(static NOTES: std::cell::RefCell<Vec<String>> = const { std::cell::RefCell::new(Vec::new()) });
     let heap = Heap::new().unwrap();

@@ -130,9 +130,11 @@ fn a_limit_can_be_lowered_raised_and_lifted() {
     assert!(block.is_intact());
 
     heap.set_limit(Some(2 * MIB));
+    assert_eq!(heap.limit(), Some(2 * MIB));
     let _second = Block::new(&heap, MIB);
     assert_names_the_limit(heap.alloc(bytes(MIB)).unwrap_err());
     heap.set_limit(None);
+    assert_eq!(heap.limit(), None);
     Block::new(&heap, MIB);
 }
 
