@@ -7,7 +7,8 @@ use std::time::Duration;
 use tenure::epoch::{self, Pending, StallCause};
 use tenure::{AtomicForeignPtr, AtomicOptionForeignPtr, ForeignPtr, signal};
 
-use crate::{BRIEFLY, Finalized, Sleeper, alone, beside, drain};
+use crate::bystanders::beside;
+use crate::{BRIEFLY, Finalized, Sleeper, alone, drain};
 
 /// Retires two objects while a reader is pinned, so that the writer cannot reclaim them itself.
 fn retire_two_and_then(finalized: &Finalized, run: impl FnOnce(Box<dyn FnOnce() + Send>)) {

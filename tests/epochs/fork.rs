@@ -5,8 +5,9 @@ use std::time::Duration;
 use tenure::epoch::{self, StallCause};
 use tenure::{AtomicForeignPtr, ForeignPtr, signal};
 
+use crate::bystanders::beside;
 use crate::process::in_fork;
-use crate::{BRIEFLY, Finalized, Sleeper, alone, beside, drain};
+use crate::{BRIEFLY, Finalized, Sleeper, alone, drain};
 
 #[test]
 fn a_child_reclaims_as_usual_if_no_other_thread_was_pinned() {

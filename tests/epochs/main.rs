@@ -1,5 +1,7 @@
 //! Epochs, cells and epoch heaps, through the public API.
 
+#[path = "../support/bystanders.rs"]
+mod bystanders;
 #[path = "../support/handlers.rs"]
 mod handlers;
 #[path = "../support/process.rs"]
@@ -16,9 +18,9 @@ mod garbage;
 mod scopes;
 mod threads;
 
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Barrier, Mutex, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -39,28 +41,6 @@ fn alone(test: impl FnOnce() + Send + 'static) {
 
 fn drain() {
     epoch::barrier(support::PATIENCE / 2).expect("no thread stays pinned");
-}
-
-/// Runs `body` while another thread repeats `step`.
-fn beside(step: impl Fn() + Sync, body: impl FnOnce()) {
-    struct Stop<'a>(&'a AtomicBool);
-    impl Drop for Stop<'_> {
-        fn drop(&mut self) {
-            self.0.store(true, SeqCst);
-        }
-    }
-    let (stop, start) = (AtomicBool::new(false), Barrier::new(2));
-    thread::scope(|scope| {
-        scope.spawn(|| {
-            start.wait();
-            while !stop.load(SeqCst) {
-                step();
-            }
-        });
-        let _stop = Stop(&stop);
-        start.wait();
-        body();
-    });
 }
 
 /// Makes objects, and counts how many of them have been finalized.

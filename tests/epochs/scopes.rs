@@ -12,8 +12,9 @@ use tenure::{
     realtime, signal,
 };
 
+use crate::bystanders::beside;
 use crate::handlers::{Timer, install, run_as_handler};
-use crate::{Finalized, alone, beside, drain};
+use crate::{Finalized, alone, drain};
 
 /// Each value repeats one number, so a block that is reused too soon shows.
 type Version = [usize; 8];

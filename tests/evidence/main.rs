@@ -4,6 +4,8 @@
 
 #[path = "../support/blocks.rs"]
 mod blocks;
+#[path = "../support/bystanders.rs"]
+mod bystanders;
 #[path = "../support/handlers.rs"]
 mod handlers;
 #[path = "../support/process.rs"]

@@ -7,6 +7,7 @@ use std::thread;
 use tenure::{Fault, Heap};
 
 use crate::blocks::*;
+use crate::bystanders::then_sleep;
 use crate::process::refuse_system_call;
 use crate::soak;
 use crate::support::in_child;
@@ -62,14 +63,8 @@ fn lanes_wait_for_their_owner_once_membarrier_is_refused() {
 fn a_sleeping_thread_does_not_keep_an_area_without_membarrier() {
     refused_from_the_start(libc::SYS_membarrier, || {
         let heap = Heap::builder().area(dirty_area(MIB)).build().unwrap();
-        let (owners_heap, (send, sent)) = (heap.clone(), mpsc::channel());
-        let (_wake, woken) = mpsc::channel::<()>();
-        thread::spawn(move || {
-            drop((Block::new(&owners_heap, 100), owners_heap));
-            send.send(()).unwrap();
-            woken.recv().unwrap_err();
-        });
-        sent.recv().unwrap();
+        let worker = heap.clone();
+        let ((), _waker) = then_sleep(move || drop(Block::new(&worker, 100)));
         // SAFETY: the heap has no block.
         unsafe { heap.destroy() }.unwrap();
     });

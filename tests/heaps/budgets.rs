@@ -93,7 +93,7 @@ fn memory_cached_by_a_sleeping_thread_serves_a_full_heap() {
     within(|| {
         let heap = limited(MIB);
         let worker = heap.clone();
-        let (blocks, _sleeper) = crate::threads::then_sleep(move || many(&worker, 900, 1024));
+        let (blocks, _sleeper) = crate::bystanders::then_sleep(move || many(&worker, 900, 1024));
         drop(blocks);
         assert!(fill(&heap, 4096).0.len() * 4096 * 10 >= MIB * 9);
     });

@@ -8,9 +8,9 @@ use std::{ptr, thread};
 use tenure::{AllocCause, Fault, Heap};
 
 use crate::blocks::*;
+use crate::bystanders::then_sleep;
 use crate::process::*;
 use crate::support::{in_child, within};
-use crate::threads::then_sleep;
 
 fn leave_address_space(room: usize) {
     set_limit(libc::RLIMIT_AS as _, mapped_bytes() + room);
@@ -115,7 +115,7 @@ fn a_fork_gets_back_what_a_vanished_thread_had_cached() {
     in_child(|| {
         let heap = Heap::new().unwrap();
         let worker = heap.clone();
-        let (blocks, _sleeper) = crate::threads::then_sleep(move || many(&worker, 1000, 1000));
+        let (blocks, _sleeper) = then_sleep(move || many(&worker, 1000, 1000));
         in_fork(|| {
             drop(blocks);
             heap.trim();

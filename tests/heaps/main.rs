@@ -2,6 +2,8 @@
 
 #[path = "../support/blocks.rs"]
 mod blocks;
+#[path = "../support/bystanders.rs"]
+mod bystanders;
 #[cfg(target_os = "linux")]
 #[path = "../support/process.rs"]
 mod process;

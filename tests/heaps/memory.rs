@@ -7,9 +7,9 @@ use std::time::Duration;
 use tenure::Heap;
 
 use crate::blocks::*;
+use crate::bystanders::then_sleep;
 use crate::process::*;
 use crate::support::in_child;
-use crate::threads::then_sleep;
 
 /// How much more is resident after `work`.
 fn growth_during(work: impl FnOnce()) -> usize {

@@ -150,22 +150,11 @@ mod location {
         }
     }
 
-    /// A checker may have loaded the program there.
-    fn unmapped_below_the_line() -> usize {
-        let address = |hex| usize::from_str_radix(hex, 16).unwrap().min(LINE);
-        let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
-        let ranges = maps.lines().map(|line| line.split([' ', '-']).map(address));
-        let lengths = ranges.map(|mut ends| {
-            let start = ends.next().unwrap();
-            ends.next().unwrap() - start
-        });
-        LINE - lengths.sum::<usize>()
-    }
-
     #[test]
     fn low_memory_runs_out_with_an_error() {
         in_child(|| {
-            let least = unmapped_below_the_line() / 4 * 3;
+            // A checker may have loaded the program there.
+            let least = (LINE - crate::process::mapped_below(LINE)) / 4 * 3;
             let heap = at(Location::Below16M);
             for _ in 0..2 {
                 let (blocks, error) = fill(&heap, 128 * KIB);

@@ -7,20 +7,8 @@ use std::thread;
 use tenure::{Checks, Heap};
 
 use crate::blocks::*;
+use crate::bystanders::then_sleep;
 use crate::support::{in_child, within};
-
-/// Runs `work` on a thread that then sleeps until the returned sender is dropped.
-pub fn then_sleep<T: Send + 'static>(
-    work: impl FnOnce() -> T + Send + 'static,
-) -> (T, mpsc::Sender<()>) {
-    let (done, result) = mpsc::channel();
-    let (waker, woken) = mpsc::channel();
-    thread::spawn(move || {
-        done.send(work()).unwrap();
-        woken.recv().unwrap_err();
-    });
-    (result.recv().unwrap(), waker)
-}
 
 /// Returns the most that the heap held while four threads fed a fifth.
 fn peak_of_a_pipeline(size: usize, depth: usize, each: usize) -> usize {
@@ -208,14 +196,20 @@ fn a_destroyed_heap_leaves_nothing_in_a_thread_that_goes_on() {
     });
 }
 
+/// The scope could not take the child's lane from a thread that sleeps until the sender is dropped.
+fn parent_of_a_heap_dropped_in_real_time() -> (Heap, mpsc::Sender<()>) {
+    let parent = Heap::new().unwrap();
+    let child = Heap::builder().within(&parent).build().unwrap();
+    let worker = child.clone();
+    let ((), sleeper) = then_sleep(move || drop(Block::new(&worker, 100)));
+    tenure::realtime::scope(&tenure::Queue::new(), || drop(child));
+    (parent, sleeper)
+}
+
 #[test]
 fn a_child_dropped_in_a_real_time_scope_does_not_hold_off_its_parents_destroy() {
     in_child(|| {
-        let parent = Heap::new().unwrap();
-        let child = Heap::builder().within(&parent).build().unwrap();
-        let worker = child.clone();
-        let ((), _waker) = then_sleep(move || drop(Block::new(&worker, 100)));
-        tenure::realtime::scope(&tenure::Queue::new(), || drop(child));
+        let (parent, _sleeper) = parent_of_a_heap_dropped_in_real_time();
         // SAFETY: the heap has no block.
         unsafe { parent.destroy() }.unwrap();
     });
@@ -243,11 +237,7 @@ fn a_sleeping_thread_holds_little_of_the_large_blocks_that_others_free() {
 #[test]
 fn a_heap_dropped_in_a_real_time_scope_ends_in_normal_code() {
     in_child(|| {
-        let parent = Heap::new().unwrap();
-        let heap = Heap::builder().within(&parent).build().unwrap();
-        let worker = heap.clone();
-        let ((), _sleeper) = then_sleep(move || drop(Block::new(&worker, 100)));
-        tenure::realtime::scope(&tenure::Queue::new(), || drop(heap));
+        let (parent, _sleeper) = parent_of_a_heap_dropped_in_real_time();
         assert_eq!(parent.stats().held_bytes, SLICE);
         tenure::signal::run_deferred();
         assert_eq!(parent.stats().held_bytes, 0);

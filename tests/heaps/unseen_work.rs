@@ -3,14 +3,15 @@
 
 use std::hint::black_box;
 use std::ptr;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Barrier, mpsc};
 use std::thread;
 
 use tenure::{ForeignPtr, Heap};
 
 use crate::blocks::*;
+use crate::bystanders::beside;
 use crate::support::{in_child, within};
 
 /// Has a thread make something, and drops it here. Returns as that thread begins to exit.
@@ -125,21 +126,6 @@ fn destroy_returns_an_area_at_once_while_a_thread_exits() {
             // The exit begins at a different point of `destroy` each time.
             (0..round % 100).for_each(|step| _ = black_box(step));
         })
-    });
-}
-
-/// Runs `work` while another thread does `meanwhile` again and again.
-fn beside(meanwhile: impl Fn() + Sync, work: impl FnOnce() + Send) {
-    let is_done = AtomicBool::new(false);
-    thread::scope(|scope| {
-        scope.spawn(|| {
-            while !is_done.load(Relaxed) {
-                meanwhile();
-            }
-        });
-        let outcome = scope.spawn(work).join();
-        is_done.store(true, Relaxed);
-        outcome.unwrap();
     });
 }
 

@@ -3,6 +3,7 @@
 #![allow(dead_code, reason = "each test binary uses a part")]
 
 use std::ffi::{c_int, c_long};
+use std::ops::Range;
 use std::os::unix::process::ExitStatusExt;
 use std::panic::{self, AssertUnwindSafe};
 use std::process::ExitStatus;
@@ -29,6 +30,21 @@ pub fn mapped_bytes() -> usize {
     kib_field("/proc/self/status", "VmSize:")
 }
 
+/// The addresses on a mapping's first line in `maps` or `smaps`.
+fn range_of(line: &str) -> Option<Range<usize>> {
+    let (start, end) = line.split_once(' ')?.0.split_once('-')?;
+    let [start, end] = [start, end].map(|hex| usize::from_str_radix(hex, 16).ok());
+    Some(start?..end?)
+}
+
+pub fn mapped_below(limit: usize) -> usize {
+    let maps = fs::read_to_string("/proc/self/maps").unwrap();
+    let ranges = maps.lines().map(|line| range_of(line).unwrap());
+    ranges
+        .map(|range| (range.start..range.end.min(limit)).len())
+        .sum()
+}
+
 pub fn mapping_count() -> usize {
     fs::read_to_string("/proc/self/maps")
         .unwrap()
@@ -38,13 +54,9 @@ pub fn mapping_count() -> usize {
 
 /// Whether the mapping around an address has asked for transparent huge pages.
 pub fn asks_for_huge_pages(address: usize) -> bool {
-    let holds_it = |line: &str| {
-        let (start, end) = line.split_once(' ')?.0.split_once('-')?;
-        let [start, end] = [start, end].map(|hex| usize::from_str_radix(hex, 16).ok());
-        Some((start?..end?).contains(&address))
-    };
+    let holds_it = |line: &str| range_of(line).is_some_and(|range| range.contains(&address));
     let maps = fs::read_to_string("/proc/self/smaps").unwrap();
-    let mut fields = maps.lines().skip_while(|line| holds_it(line) != Some(true));
+    let mut fields = maps.lines().skip_while(|line| !holds_it(line));
     let flags = fields.find_map(|line| line.strip_prefix("VmFlags:"));
     flags.unwrap().split_whitespace().any(|flag| flag == "hg")
 }
