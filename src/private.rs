@@ -8,6 +8,7 @@ pub use crate::heap::{
     malloc_zeroed,
 };
 pub use crate::os::abort_with;
+pub use crate::os::cancel::without_cancellation;
 
 use crate::arena::Arena;
 use crate::heap::{self, Frame, Heap};

@@ -6,6 +6,7 @@
 //! - Calls that only Linux has are in `linux.rs`; `posix.rs` has their fallbacks.
 
 pub(crate) mod barrier;
+pub(crate) mod cancel;
 pub(crate) mod checker;
 pub(crate) mod hint;
 mod load;
@@ -49,10 +50,10 @@ pub fn abort_with(parts: &[&[u8]]) -> ! {
         length += 1;
     }
     // SAFETY: `length` is at most the size of `line`, and `abort` has no conditions.
-    unsafe {
+    cancel::without_cancellation(|| unsafe {
         libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), length);
         libc::abort()
-    }
+    })
 }
 
 /// Monotonic milliseconds, from a clock that is cheap rather than exact.
