@@ -12,6 +12,7 @@
 mod audit;
 mod close;
 mod create;
+mod defer;
 mod error;
 mod exit;
 mod extras;
@@ -32,6 +33,8 @@ mod waker;
 
 pub use close::Finalization;
 pub(crate) use create::{Draft, Plan, abandon};
+#[allow(unused_imports, reason = "no caller yet")]
+pub(crate) use defer::defer;
 pub use error::{Closed, FinalizeAllError, Refusal, Rejected, WaitError, WrongThread};
 pub(crate) use failure::{Caught, guarded};
 pub use failure::{Failure, FinalizeError, FinalizerResult, on_finalize_error};
