@@ -2,7 +2,8 @@
  *
  * A call that fails returns -1 or NULL, changes nothing, and sets errno.
  * hperror() then names the cause. Any thread may make any call. "Signal-safe"
- * marks those that a signal handler may make.
+ * marks those that a signal handler may make. No call is a cancellation point,
+ * and none is safe under asynchronous cancellation.
  */
 #ifndef TENURE_MULTHEAP_H
 #define TENURE_MULTHEAP_H

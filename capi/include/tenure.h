@@ -2,7 +2,7 @@
  *
  * Failures and "Signal-safe" are as in multheap.h. Handles, loans and arenas
  * are tokens: a stale one gives EINVAL. A finalizer must return, not throw or
- * longjmp.
+ * longjmp. It runs with cancellation disabled.
  */
 #ifndef TENURE_H
 #define TENURE_H

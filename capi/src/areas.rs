@@ -4,29 +4,21 @@
 //! C has no such help, so these two mistakes are looked for here.
 
 use core::ops::Range;
-use core::sync::atomic::AtomicBool;
-use core::sync::atomic::Ordering::Relaxed;
 
 use tenure::{Heap, Ptr};
 
 use crate::failure::{self, Failure};
 use crate::startup;
-use crate::table::{Held, Kind, Table, Token};
+use crate::table::{Kind, Table, Token};
 
 /// A heap uses only the whole, aligned slices of its area.
 const SLICE: usize = 16 << 10;
 
 // C never sees these tokens, so any kind will do.
-static AREAS: Table<Area> = Table::new(Kind::Loan);
-
-struct Area {
-    bytes: Range<usize>,
-    /// A search may hold the entry for longer than its lease does.
-    is_leased: AtomicBool,
-}
+static AREAS: Table<Range<usize>> = Table::new(Kind::Loan);
 
 /// A heap's use of its area.
-pub(crate) struct Lease(Held<'static, Area>);
+pub(crate) struct Lease(Token);
 
 impl Lease {
     /// Refuses bytes that overlap an area, unless they could be a block of its heap.
@@ -41,15 +33,13 @@ impl Lease {
         if leased(Token::NULL).chain(standard).any(clashes) {
             return Err(Failure::busy(c"area overlaps the area of another heap"));
         }
-        let is_leased = AtomicBool::new(true);
-        let held = AREAS.insert_held(Area { bytes, is_leased });
-        held.map(Self).ok_or(failure::NO_MEMORY)
+        AREAS.insert(bytes).map(Self).ok_or(failure::NO_MEMORY)
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.0.is_leased.store(false, Relaxed);
+        let _always_live = AREAS.remove(self.0);
     }
 }
 
@@ -57,12 +47,12 @@ impl Drop for Lease {
 pub(crate) fn any_within(heap: &Heap, own: Option<&Lease>) -> bool {
     let start =
         |bytes: Range<usize>| Ptr::<u8>::new(core::ptr::without_provenance_mut(bytes.start));
-    leased(own.map_or(Token::NULL, |own| own.0.token())).any(|bytes| heap.contains(start(bytes)))
+    leased(own.map_or(Token::NULL, |own| own.0)).any(|bytes| heap.contains(start(bytes)))
 }
 
 fn leased(except: Token) -> impl Iterator<Item = Range<usize>> {
     AREAS
         .all()
-        .filter(move |area| area.token() != except && area.is_leased.load(Relaxed))
-        .map(|area| area.bytes.clone())
+        .filter(move |area| area.token() != except)
+        .map(|area| area.clone())
 }

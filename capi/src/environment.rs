@@ -4,6 +4,7 @@ use core::ffi::{CStr, c_char};
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
+use tenure::__private::without_cancellation;
 use tenure::Checks;
 
 static IS_LOADED: AtomicBool = AtomicBool::new(false);
@@ -77,7 +78,9 @@ impl<T: Copy> Variable<T> {
             length += 1;
         }
         // SAFETY: the parts are shorter than `line`, so `length` lies within it.
-        unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), length) };
+        without_cancellation(|| unsafe {
+            libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), length)
+        });
     }
 }
 

@@ -4,7 +4,7 @@ use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ptr;
 
 use libc::{EBADF, EBUSY, EEXIST, EINVAL, ENOMEM, EPERM};
-use tenure::__private::set_errno;
+use tenure::__private::{set_errno, without_cancellation};
 use tenure::{AllocCause, AllocError, HeapError};
 
 use crate::keys::ThreadWord;
@@ -85,9 +85,14 @@ impl From<HeapError> for Failure {
     }
 }
 
-/// The call's value, or `failed`.
-#[inline]
+/// The call's value, or `failed`. `pthread_cancel` cannot act during the call.
 pub(crate) fn or<T>(failed: T, call: impl FnOnce() -> Result<T, Failure>) -> T {
+    without_cancellation(|| quick_or(failed, call))
+}
+
+/// Like [`or`], for a frequent call that reaches no cancellation point.
+#[inline]
+pub(crate) fn quick_or<T>(failed: T, call: impl FnOnce() -> Result<T, Failure>) -> T {
     call().unwrap_or_else(|failure| {
         failure.record();
         failed
@@ -104,10 +109,10 @@ pub(crate) fn token(call: impl FnOnce() -> Result<Token, Failure>) -> Token {
     or(Token::NULL, call)
 }
 
-/// A block or null.
+/// A block or null, from a call that only allocates.
 #[inline]
 pub(crate) fn block(call: impl FnOnce() -> Result<*mut u8, Failure>) -> *mut c_void {
-    or(ptr::null_mut(), call).cast()
+    quick_or(ptr::null_mut(), call).cast()
 }
 
 #[unsafe(no_mangle)]

@@ -1,7 +1,9 @@
 //! Finalized handles, and loans of their values.
 
 use core::ffi::{c_int, c_void};
-use core::mem::{self, MaybeUninit};
+use core::mem::MaybeUninit;
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
 
 use tenure::{Finalizable, Finalization, ForeignBuilder, ForeignPtr, OwnedRef, Ptr, Refusal};
 
@@ -14,7 +16,6 @@ const STALE_LOAN: Failure = Failure::invalid(c"the loan was returned, or never e
 
 type Value = Ptr<c_void>;
 
-/// A slot's count is the handle's number of owners in C.
 static HANDLES: Table<Handle> = Table::new(Kind::Handle);
 static LOANS: Table<OwnedRef<Value>> = Table::new(Kind::Loan);
 
@@ -22,6 +23,17 @@ struct Handle {
     object: ForeignPtr<Value>,
     /// A copy for added finalizers, which cannot borrow the object.
     value: Value,
+    /// The owners in C. Whoever takes this to zero removes the token.
+    owners: AtomicUsize,
+}
+
+impl Handle {
+    /// Changes the number of owners, unless the last one has gone. Returns the old number.
+    fn recount(&self, change: impl Fn(usize) -> usize) -> Result<usize, Failure> {
+        let update = |owners| (owners > 0).then(|| change(owners));
+        let before = self.owners.fetch_update(Relaxed, Relaxed, update);
+        before.map_err(|_| STALE_HANDLE)
+    }
 }
 
 fn hold(token: Token) -> Result<Held<'static, Handle>, Failure> {
@@ -43,22 +55,29 @@ extern "C" fn tenure_handle_create(value: Value, finalizer: Option<extern "C" fn
         let finalize = move |value| finalizer.map_or((), |finalizer| finalizer(value));
         let built = ForeignBuilder::new().build(value, finalize);
         let object = built.map_err(|error| refused(error.cause()))?;
-        HANDLES
-            .insert(Handle { object, value })
-            .ok_or(failure::NO_MEMORY)
+        let handle = Handle {
+            object,
+            value,
+            owners: AtomicUsize::new(1),
+        };
+        HANDLES.insert(handle).ok_or(failure::NO_MEMORY)
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn tenure_handle_retain(token: Token) -> c_int {
-    status(|| hold(token).map(mem::forget))
+    status(|| hold(token)?.recount(|owners| owners + 1).map(drop))
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn tenure_handle_release(token: Token) -> c_int {
-    // SAFETY: the caller is an owner, and each owner has a count.
-    let was_live = unsafe { HANDLES.release(token) };
-    status(|| was_live.then_some(()).ok_or(STALE_HANDLE))
+extern "C" fn tenure_handle_release(token: Token) -> c_int {
+    status(|| {
+        let handle = hold(token)?;
+        match handle.recount(|owners| owners - 1)? {
+            1 => HANDLES.remove(token).map_err(|_| STALE_HANDLE),
+            _ => Ok(()),
+        }
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -75,9 +94,7 @@ extern "C" fn tenure_handle_borrow(token: Token, out: Option<&mut MaybeUninit<Va
 
 #[unsafe(no_mangle)]
 extern "C" fn tenure_loan_return(token: Token) -> c_int {
-    // SAFETY: a loan has only the one count, which is its borrower's.
-    let was_live = unsafe { LOANS.release(token) };
-    status(|| was_live.then_some(()).ok_or(STALE_LOAN))
+    status(|| LOANS.remove(token).map_err(|_| STALE_LOAN))
 }
 
 #[unsafe(no_mangle)]

@@ -155,13 +155,17 @@ unsafe extern "C" fn hpdestroy(token: Token) -> c_int {
 
 #[unsafe(no_mangle)]
 extern "C" fn hppush(token: Token) -> c_int {
-    status(|| stack::push(Owner::Heap(HeldHeap::for_allocation(token)?)))
+    failure::quick_or(-1, || {
+        stack::push(Owner::Heap(HeldHeap::for_allocation(token)?)).map(|()| 0)
+    })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn hppop() -> c_int {
     let cause = c"no heap is on top of this thread's heap stack";
-    status(|| stack::pop(|owner| matches!(owner, Owner::Heap(_)), cause))
+    failure::quick_or(-1, || {
+        stack::pop(|owner| matches!(owner, Owner::Heap(_)), cause).map(|()| 0)
+    })
 }
 
 #[unsafe(no_mangle)]

@@ -3,6 +3,7 @@
 //! # Invariants
 //!
 //! - Every entry point is `extern "C"`, so a panic aborts rather than unwinds into C.
+//! - `pthread_cancel` cannot act under an entry point: see `failure::or`.
 //! - Every entry point that may reach the standard heap calls [`startup::ensure`] first.
 //! - The pointers that C passes are null, or what the header asks for.
 

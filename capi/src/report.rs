@@ -8,6 +8,8 @@ use std::os::fd::FromRawFd;
 use std::process;
 use std::sync::OnceLock;
 
+use tenure::__private::without_cancellation;
+
 use crate::failure::{self, Failure, status};
 use crate::startup;
 
@@ -46,9 +48,12 @@ pub(crate) fn request_at_exit() {
 }
 
 pub(crate) extern "C" fn at_exit() {
-    let Some(Destination { copy, file }) = DESTINATION.get() else {
-        return;
-    };
+    if let Some(destination) = DESTINATION.get() {
+        without_cancellation(|| report_to(destination));
+    }
+}
+
+fn report_to(Destination { copy, file }: &Destination) {
     // The program may have closed either descriptor, and opened a file of its own there.
     let is_unchanged = |&descriptor: &c_int| file_at(descriptor).as_ref() == Some(file);
     if let Some(descriptor) = [libc::STDERR_FILENO]

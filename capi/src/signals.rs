@@ -2,6 +2,8 @@
 
 use core::ffi::c_int;
 
+use tenure::__private::without_cancellation;
+
 use crate::failure::status;
 use crate::stack::{self, Owner};
 use crate::startup;
@@ -21,11 +23,11 @@ extern "C" fn tenure_signal_leave() -> c_int {
 #[unsafe(no_mangle)]
 extern "C" fn tenure_run_deferred() -> usize {
     startup::ensure();
-    tenure::signal::run_deferred()
+    without_cancellation(tenure::signal::run_deferred)
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn tenure_prepare_thread() {
     startup::ensure();
-    tenure::prepare_thread();
+    without_cancellation(tenure::prepare_thread);
 }

@@ -1,8 +1,10 @@
-//! A table of counted values that C names by tokens.
+//! A table of values that C names by tokens.
 //!
 //! # Invariants
 //!
-//! - A slot holds a value exactly while its count is above zero.
+//! - A token is live from `insert` to `remove`, and gives access only then.
+//! - A slot keeps its value while the token is live or a [`Held`] has it. Only a
+//!   `Held` changes the count of those, so no call from C can end another's hold.
 //! - Each value gets a new generation, so an old token never matches.
 //! - Slots never move and are never freed, so any token can be checked.
 //! - Nothing waits, so a signal handler may make any call.
@@ -19,6 +21,8 @@ use std::alloc;
 const FIRST_CHUNK: usize = 16;
 const CHUNKS: usize = 26;
 const KIND_BITS: u32 = 2;
+/// In a slot's count: the token is live. The bits below it count the [`Held`]s.
+const LIVE: u32 = 1 << 31;
 /// The count while a [`Sole`] has the value.
 const TAKEN: u32 = u32::MAX;
 
@@ -36,6 +40,11 @@ pub(crate) enum Kind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(transparent)]
 pub(crate) struct Token(*const ());
+
+// SAFETY: a token is only a number, and is never followed as a pointer.
+unsafe impl Send for Token {}
+// SAFETY: as above.
+unsafe impl Sync for Token {}
 
 impl Token {
     pub(crate) const NULL: Self = Self::from_bits(0);
@@ -60,7 +69,7 @@ impl Token {
     #[inline]
     fn count_in(self, state: u64) -> Result<u32, Refusal> {
         match split(state) {
-            (generation, count) if generation != self.generation() || count == 0 => {
+            (generation, count) if generation != self.generation() || count & LIVE == 0 => {
                 Err(Refusal::Stale)
             }
             (_, TAKEN) => Err(Refusal::InUse),
@@ -114,7 +123,7 @@ impl<T: Send + Sync> Table<T> {
         }
     }
 
-    /// Stores `value` with a count of one. Drops it if there is no memory.
+    /// Stores `value` under a new token. Drops it if there is no memory.
     pub(crate) fn insert(&self, value: T) -> Option<Token> {
         let index = self.reuse().or_else(|| self.extend())?;
         let slot = self.slot(index)?;
@@ -122,17 +131,11 @@ impl<T: Send + Sync> Table<T> {
         // SAFETY: the slot is vacant, and ours alone until its count is set.
         unsafe { slot.value.get().write(MaybeUninit::new(value)) };
         // ORDERING: Release pairs with each Acquire of the state, which then sees the value.
-        slot.state.store(join(generation, 1), Release);
+        slot.state.store(join(generation, LIVE), Release);
         Some(self.token(generation, index))
     }
 
-    /// Like [`Self::insert`], but the result owns the count.
-    pub(crate) fn insert_held(&self, value: T) -> Option<Held<'_, T>> {
-        let (table, token) = (self, self.insert(value)?);
-        self.find(token).map(|slot| Held { table, slot, token })
-    }
-
-    /// Adds to the count until the result is dropped.
+    /// Keeps the value in place until the result is dropped.
     pub(crate) fn hold(&self, token: Token) -> Result<Held<'_, T>, Refusal> {
         let (slot, _) = self.recount(token, |count| (count + 1 < TAKEN).then_some(count + 1))?;
         let table = self;
@@ -161,29 +164,31 @@ impl<T: Send + Sync> Table<T> {
         Ok(unsafe { (*slot.value.get()).assume_init_ref() })
     }
 
-    /// Takes one from the count, and drops the value at zero. Returns whether the token was live.
-    ///
-    /// # Safety
-    ///
-    /// If the token is live, the caller owns one of its counts.
-    pub(crate) unsafe fn release(&self, token: Token) -> bool {
-        let Ok((slot, before)) = self.recount(token, |count| Some(count - 1)) else {
-            return false;
-        };
-        if before == 1 {
-            // SAFETY: we took the last count, so the value is ours alone.
-            let value = unsafe { slot.value.get().read().assume_init() };
-            self.vacate(slot, token);
-            drop(value);
+    /// Makes a live token stale. Its value is dropped now, or else by its last holder.
+    pub(crate) fn remove(&self, token: Token) -> Result<(), Refusal> {
+        let (slot, before) = self.recount(token, |count| Some(count & !LIVE))?;
+        if before == LIVE {
+            // SAFETY: we took the count to zero.
+            unsafe { self.drop_value(slot, token) };
         }
-        true
+        Ok(())
     }
 
-    /// Takes a value whose count is one. Others find it in use meanwhile.
+    /// Takes a value that nobody holds. Others find it in use meanwhile.
     pub(crate) fn sole(&self, token: Token) -> Result<Sole<'_, T>, Refusal> {
-        let (slot, _) = self.recount(token, |count| (count == 1).then_some(TAKEN))?;
+        let (slot, _) = self.recount(token, |count| (count == LIVE).then_some(TAKEN))?;
         let table = self;
         Ok(Sole { table, slot, token })
+    }
+
+    /// # Safety
+    ///
+    /// The caller has just taken the count of the token's slot to zero.
+    unsafe fn drop_value(&self, slot: &Slot<T>, token: Token) {
+        // SAFETY: the token is stale and nobody holds the value, so it is ours alone.
+        let value = unsafe { slot.value.get().read().assume_init() };
+        self.vacate(slot, token);
+        drop(value);
     }
 
     /// Changes a live token's count, and returns the old one.
@@ -199,8 +204,8 @@ impl<T: Send + Sync> Table<T> {
                 change(token.count_in(state).ok()?)?,
             ))
         };
-        // ORDERING: pairs with itself and with `insert`: each holder sees the value,
-        // and whoever takes the last count sees that the others have finished.
+        // ORDERING: pairs with itself, `insert` and `Held::drop`: each holder sees the value,
+        // and whoever takes the count to zero sees that the others have finished.
         match slot.state.fetch_update(AcqRel, Relaxed, update) {
             Ok(state) => Ok((slot, split(state).1)),
             Err(state) => Err(token.count_in(state).err().unwrap_or(Refusal::InUse)),
@@ -283,7 +288,7 @@ fn locate(index: u32) -> (usize, usize) {
     (chunk, position - (FIRST_CHUNK << chunk))
 }
 
-/// One count of a value.
+/// Keeps a value in place, even after its token has gone stale.
 pub(crate) struct Held<'t, T: Send + Sync> {
     table: &'t Table<T>,
     slot: &'t Slot<T>,
@@ -312,8 +317,12 @@ impl<T: Send + Sync> Deref for Held<'_, T> {
 
 impl<T: Send + Sync> Drop for Held<'_, T> {
     fn drop(&mut self) {
-        // SAFETY: the count is ours.
-        unsafe { self.table.release(self.token) };
+        // ORDERING: pairs with itself and with `recount`: whoever takes the count to zero
+        // sees that the others have finished.
+        if split(self.slot.state.fetch_sub(1, AcqRel)).1 == 1 {
+            // SAFETY: we took the count to zero.
+            unsafe { self.table.drop_value(self.slot, self.token) };
+        }
     }
 }
 
@@ -364,7 +373,7 @@ impl<T: Send + Sync> DerefMut for Sole<'_, T> {
 
 impl<T: Send + Sync> Drop for Sole<'_, T> {
     fn drop(&mut self) {
-        let state = join(self.token.generation(), 1);
+        let state = join(self.token.generation(), LIVE);
         // ORDERING: Release pairs with each Acquire of the state, which then sees our changes.
         self.slot.state.store(state, Release);
     }

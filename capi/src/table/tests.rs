@@ -27,14 +27,15 @@ fn made_up_tokens_and_those_of_other_tables_are_stale() {
 }
 
 #[test]
-fn the_last_count_drops_the_value() {
+fn a_removed_value_is_stale_at_once_and_dropped_by_its_last_holder() {
     let (table, value) = (Table::new(Kind::Handle), Arc::new(()));
     let token = table.insert(value.clone()).unwrap();
     let held = table.hold(token).unwrap();
     assert_eq!(table.sole(token).err(), Some(Refusal::InUse));
 
-    // SAFETY: `insert` gave us a count.
-    assert!(unsafe { table.release(token) });
+    assert_eq!(table.remove(token), Ok(()));
+    assert_eq!(table.remove(token), Err(Refusal::Stale));
+    assert_eq!(table.hold(token).err(), Some(Refusal::Stale));
     assert_eq!(Arc::strong_count(&value), 2);
     drop(held);
     assert_eq!(Arc::strong_count(&value), 1);
@@ -103,8 +104,7 @@ fn threads_never_share_a_slot() {
             let tokens = values.map(|value| table.insert(value).unwrap());
             for (token, value) in tokens.into_iter().zip(values) {
                 assert_eq!(*table.hold(token).unwrap(), value);
-                // SAFETY: `insert` gave us a count.
-                assert!(unsafe { table.release(token) });
+                assert_eq!(table.remove(token), Ok(()));
                 seen.push(token.halves());
             }
         }

@@ -44,6 +44,8 @@ cases! {
         finalizing_closes_the_handle_and_happens_once,
         a_loan_holds_the_finalizers_off,
         stale_handles_and_null_arguments_are_errors,
+        the_last_release_makes_a_token_stale_during_another_call,
+        of_racing_releases_one_wins_for_each_owner,
         a_failed_create_finalizes_the_value,
         a_heap_with_a_live_handle_cannot_be_destroyed,
         a_long_chain_of_handles_unwinds_without_recursion,
@@ -63,6 +65,17 @@ cases! {
         an_entered_arena_is_busy_until_its_thread_leaves_or_exits,
         a_live_token_never_looks_stale,
         a_stale_arena_is_an_error,
+    ]
+}
+
+cases! {
+    cancellation, [Static, Shared], [
+        every_finalizer_runs_to_its_end,
+        the_report_is_written,
+        the_first_named_heap_is_created,
+        the_first_call_warns_of_a_bad_variable,
+        the_process_exits_after_its_report,
+        a_thread_that_disabled_cancellation_keeps_it_so,
     ]
 }
 
@@ -130,6 +143,14 @@ fn a_double_free_aborts_unless_the_heap_is_noabend() {
     assert!(outcome.stderr.contains("careless"), "{outcome:?}");
     let mut unchecked = program("double_free", Link::Shared, &["-DFLAGS=HPATTR_NOABEND"]);
     passes(unchecked.env("TENURE_CHECKS", "full"));
+}
+
+#[test]
+fn a_pending_cancellation_does_not_stop_an_abort() {
+    let flags = ["-DFLAGS=0", "-DCANCELLED"];
+    let outcome = run(&mut program("double_free", Link::Shared, &flags));
+    assert_eq!(outcome.status.signal(), Some(libc::SIGABRT));
+    assert!(outcome.stderr.contains("careless"), "{outcome:?}");
 }
 
 #[test]

@@ -14,6 +14,7 @@
 #define CHECK(condition)                                                                      \
     do {                                                                                      \
         if (!(condition)) {                                                                   \
+            pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);                             \
             dprintf(2, "%s:%d: false: %s (errno %d)\n", __FILE__, __LINE__, #condition, errno); \
             _exit(1);                                                                         \
         }                                                                                     \
@@ -70,6 +71,23 @@ static inline void *on_a_thread(void *(*body)(void *), void *argument)
     CHECK(pthread_create(&thread, NULL, body, argument) == 0);
     CHECK(pthread_join(thread, &result) == 0);
     return result;
+}
+
+static inline void *cancel_self_and_call(void *body)
+{
+    void (**call)(void) = body;
+    pthread_cancel(pthread_self());
+    (*call)();
+    *call = NULL;
+    pthread_testcancel();
+    return NULL;
+}
+
+/* body must return, and the cancellation must act afterwards. */
+static inline void with_a_cancellation_pending(void (*body)(void))
+{
+    CHECK(on_a_thread(cancel_self_and_call, &body) == PTHREAD_CANCELED);
+    CHECK(body == NULL);
 }
 
 #ifdef TENURE_MULTHEAP_H

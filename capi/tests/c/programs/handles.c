@@ -75,6 +75,60 @@ CASE(stale_handles_and_null_arguments_are_errors)
     CHECK(finalized == 0 && tenure_handle_release(young) == 0 && finalized == 1);
 }
 
+static tenure_handle *finalizing, *successor;
+
+static void release_and_try_again(void *value)
+{
+    CHECK(tenure_handle_release(finalizing) == 0);
+    FAILS(tenure_handle_retain(finalizing), -1, EINVAL);
+    FAILS(tenure_handle_release(finalizing), -1, EINVAL);
+    FAILS(tenure_handle_borrow(finalizing, &value), NULL, EINVAL);
+    FAILS(tenure_handle_add_finalizer(finalizing, note_env, "1"), -1, EINVAL);
+    FAILS(tenure_handle_finalize(finalizing), -1, EINVAL);
+    successor = tenure_handle_create(NULL, count);
+}
+
+CASE(the_last_release_makes_a_token_stale_during_another_call)
+{
+    finalizing = tenure_handle_create(NULL, release_and_try_again);
+    CHECK(tenure_handle_finalize(finalizing) == TENURE_DONE && finalized == 0);
+    CHECK(tenure_handle_release(successor) == 0 && finalized == 1);
+}
+
+static tenure_handle *_Atomic contested;
+static _Atomic long releases;
+static _Atomic int is_over;
+
+static void *use_and_release(void *unused)
+{
+    while (!is_over) {
+        void *value;
+        tenure_handle *handle = contested;
+        tenure_loan *loan = tenure_handle_borrow(handle, &value);
+        CHECK(!loan || (*(tenure_handle **)value == handle && tenure_loan_return(loan) == 0));
+        releases += tenure_handle_release(handle) == 0;
+    }
+    return unused;
+}
+
+CASE(of_racing_releases_one_wins_for_each_owner)
+{
+    enum { HANDLES = 200000 };
+    static tenure_handle *handles[HANDLES];
+    pthread_t threads[3];
+    for (int i = 0; i < 3; i++)
+        CHECK(pthread_create(&threads[i], NULL, use_and_release, NULL) == 0);
+    for (int i = 0; i < HANDLES; i++) {
+        contested = handles[i] = tenure_handle_create(&handles[i], count);
+        releases += i > 0 && tenure_handle_release(handles[i - 1]) == 0;
+    }
+    is_over = 1;
+    for (int i = 0; i < 3; i++)
+        pthread_join(threads[i], NULL);
+    releases += tenure_handle_release(contested) == 0;
+    CHECK(releases == HANDLES && finalized == HANDLES);
+}
+
 CASE(a_failed_create_finalizes_the_value)
 {
     HEAPID heap = heap_with(0);
