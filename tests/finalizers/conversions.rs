@@ -124,3 +124,12 @@ fn bytes_convert_both_ways_without_a_copy() {
     drop(back);
     assert!(array.is_finalized() && Bytes::try_from(array).is_err());
 }
+
+#[cfg(feature = "bytes")]
+#[test]
+fn bytes_that_become_a_vec_end_their_borrow() {
+    let array = ByteArray::from(bytes::Bytes::from_static(b"lent"));
+    let lent = bytes::Bytes::try_from(array.clone()).unwrap();
+    assert_eq!(Vec::from(lent), b"lent");
+    assert_eq!(array.finalize().unwrap(), tenure::Finalization::Done);
+}
