@@ -73,15 +73,42 @@ pub(crate) unsafe fn unmap(start: NonNull<u8>, bytes: usize) {
     }
 }
 
-/// Returns pages to the system. On success they read as zero.
+/// Returns pages to the system, and knows whether that zeroes them.
 ///
-/// # Safety
-///
-/// The range is whole pages that this module mapped, whose contents nobody needs.
-#[must_use]
-pub(crate) unsafe fn purge(start: NonNull<u8>, bytes: usize) -> bool {
-    // SAFETY: the caller's conditions are the same.
-    keeping_errno(|| unsafe { platform::purge(start.as_ptr().cast(), bytes) })
+/// Some emulators and sandboxes report success and do nothing. A sandbox can start
+/// at any time and on any thread, so each series of purges has a probe of its own.
+#[derive(Clone, Copy)]
+pub(crate) struct Purger {
+    is_proven: bool,
+}
+
+impl Purger {
+    /// Writes to a scratch page, purges it, and reads it back.
+    pub(crate) fn probe() -> Self {
+        let (unproven, bytes) = (Self { is_proven: false }, page_size());
+        let Some(page) = map_near(0, bytes) else {
+            return unproven;
+        };
+        // SAFETY: the page was just mapped, and nobody else has seen it.
+        unsafe {
+            page.write_volatile(1);
+            let _the_page_tells = unproven.purge(page, bytes);
+            let is_proven = page.read_volatile() == 0;
+            unmap(page, bytes);
+            Self { is_proven }
+        }
+    }
+
+    /// Returns whether the pages now read as zero.
+    ///
+    /// # Safety
+    ///
+    /// The range is whole pages that this module mapped, whose contents nobody needs.
+    #[must_use]
+    pub(crate) unsafe fn purge(self, start: NonNull<u8>, bytes: usize) -> bool {
+        // SAFETY: the caller's conditions are the same.
+        keeping_errno(|| unsafe { platform::purge(start.as_ptr().cast(), bytes) }) && self.is_proven
+    }
 }
 
 /// Asks for, or declines, transparent huge pages. The system may ignore it.

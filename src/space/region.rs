@@ -13,7 +13,7 @@ use core::{iter, ptr, slice};
 
 use super::slab::{Place, Record, Slab};
 use super::{Run, SLICE};
-use crate::os::memory;
+use crate::os::memory::{self, Purger};
 use crate::sync::heap;
 use crate::sync::plain::{AtomicPtr, AtomicU64};
 use crate::sync::relaxed::{Address, Link, Word, raw};
@@ -157,7 +157,7 @@ impl Region {
 
     /// Purges the free, dirty slices after the first `keep`, which it counts
     /// down. Returns how many it purged.
-    pub(super) fn purge_beyond(&'static self, keep: &mut usize) -> usize {
+    pub(super) fn purge_beyond(&'static self, keep: &mut usize, purger: Purger) -> usize {
         let mut purged = 0;
         for (word, bits) in self.bitmap().iter().enumerate() {
             let mut free = !bits.used.load(Relaxed);
@@ -174,7 +174,7 @@ impl Region {
                 free &= !mask;
                 if mask & idle != 0 {
                     let first = word * 64 + first;
-                    purged += self.purge(first..first + length);
+                    purged += self.purge(first..first + length, purger);
                 }
             }
         }
@@ -182,7 +182,7 @@ impl Region {
     }
 
     /// Purges a range if it is free. Returns how many of its slices were dirty.
-    pub(super) fn purge(&'static self, range: Range<usize>) -> usize {
+    pub(super) fn purge(&'static self, range: Range<usize>, purger: Purger) -> usize {
         // A region of the shared space starts on an OS page.
         let step = memory::page_size().div_ceil(SLICE);
         let range = range.start.next_multiple_of(step)..range.end / step * step;
@@ -192,7 +192,7 @@ impl Region {
         let run = self.run(range.clone(), false);
         let mut purged = 0;
         // SAFETY: the slices are whole OS pages, were free, and are ours for now.
-        if unsafe { memory::purge(run.start, run.bytes()) } {
+        if unsafe { purger.purge(run.start, run.bytes()) } {
             for (bits, mask) in self.spans(range.clone()) {
                 purged += (bits.dirty.fetch_and(!mask, Relaxed) & mask).count_ones() as usize;
             }

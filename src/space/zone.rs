@@ -5,7 +5,7 @@ use core::ptr::{self, NonNull};
 use super::region::{INLINE_SLICES, Region, RegionList};
 use super::{HUGE_PAGE, Run, SLICE, map};
 use crate::os::checker::{self, Event, span};
-use crate::os::memory;
+use crate::os::memory::{self, Purger};
 use crate::sync::relaxed::Word;
 
 const MIB: usize = 1 << 20;
@@ -35,12 +35,13 @@ impl Zone {
     /// Purges the idle slices of every zone after the first `keep`, and tells `purged` as it goes.
     pub(super) fn purge_beyond(mut keep: usize, mut purged: impl FnMut(usize)) {
         let (is_all, latest) = (keep == 0, LATEST.get());
+        let purger = Purger::probe();
         for zone in (0..ZONES).map(|step| (latest + step) % ZONES) {
             for region in REGIONS[zone].iter() {
                 let reach = region.reach();
-                let mut slices = region.purge_beyond(&mut keep);
+                let mut slices = region.purge_beyond(&mut keep, purger);
                 if (slices > 0 || is_all) && zone == Self::Dense as usize {
-                    slices += thin_out(region, reach);
+                    slices += thin_out(region, reach, purger);
                 }
                 purged(slices);
             }
@@ -129,13 +130,13 @@ impl Zone {
 /// The last huge page made clean slices resident. And the kernel would fill each hole again,
 /// so only the part that is now wholly clean may go on getting huge pages.
 /// Returns how many dirty slices it purged, which only a race leaves there.
-fn thin_out(region: &'static Region, reach: usize) -> usize {
+fn thin_out(region: &'static Region, reach: usize, purger: Purger) -> usize {
     let rounded = |slices: usize| {
         slices
             .next_multiple_of(HUGE_PAGE / SLICE)
             .min(region.slices())
     };
-    let purged = region.purge(reach..rounded(reach));
+    let purged = region.purge(reach..rounded(reach), purger);
     let (holed, clean) = region.whole().split(rounded(region.reach()));
     memory::advise_huge_pages(holed.start, holed.bytes(), false);
     if let Some(clean) = clean {

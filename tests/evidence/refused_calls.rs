@@ -1,4 +1,4 @@
-//! A sandbox refuses `membarrier` or `madvise`, from the start or from some later moment.
+//! A sandbox refuses `membarrier`, or refuses or ignores `madvise`, from the start or from some later moment.
 
 use std::ffi::c_long;
 use std::sync::mpsc;
@@ -8,7 +8,7 @@ use tenure::{Fault, Heap};
 
 use crate::blocks::*;
 use crate::bystanders::then_sleep;
-use crate::process::refuse_system_call;
+use crate::process::{ignore_system_call, refuse_system_call};
 use crate::soak;
 use crate::support::in_child;
 
@@ -85,16 +85,28 @@ fn everything_works_together_without_madvise() {
     refused_from_the_start(libc::SYS_madvise, soak::briefly);
 }
 
+fn trimmed_memory_is_zeroed_when_reused() {
+    let heap = Heap::new().unwrap();
+    for size in SIZES {
+        drop(many(&heap, 8, size));
+        heap.trim();
+        assert_eq!(heap.stats().held_bytes, 0);
+        Block::zeroed_by(bytes(size), |layout| heap.alloc_zeroed(layout)).unwrap();
+    }
+    assert_empty_and_valid(&heap);
+}
+
 #[test]
 fn memory_that_could_not_be_purged_is_not_taken_for_zero() {
-    refused_from_the_start(libc::SYS_madvise, || {
-        let heap = Heap::new().unwrap();
-        for size in SIZES {
-            drop(many(&heap, 8, size));
-            heap.trim();
-            assert_eq!(heap.stats().held_bytes, 0);
-            Block::zeroed_by(bytes(size), |layout| heap.alloc_zeroed(layout)).unwrap();
-        }
-        assert_empty_and_valid(&heap);
+    refused_from_the_start(libc::SYS_madvise, trimmed_memory_is_zeroed_when_reused);
+}
+
+#[test]
+fn a_purge_that_only_reports_success_is_not_trusted() {
+    in_child(|| {
+        // Purges that worked say nothing of later ones.
+        trimmed_memory_is_zeroed_when_reused();
+        ignore_system_call(libc::SYS_madvise);
+        trimmed_memory_is_zeroed_when_reused();
     });
 }

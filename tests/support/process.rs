@@ -154,6 +154,15 @@ pub fn refuse_system_call(call: c_long) {
     filter([call, call], refusal, libc::SECCOMP_RET_ALLOW);
 }
 
+/// Makes one system call report success and do nothing, for this thread and those that it starts.
+pub fn ignore_system_call(call: c_long) {
+    filter(
+        [call, call],
+        libc::SECCOMP_RET_ERRNO,
+        libc::SECCOMP_RET_ALLOW,
+    );
+}
+
 fn filter(calls: [c_long; 2], listed: u32, others: u32) {
     let step = |code: u32, k: u32, jt: u8| libc::sock_filter {
         code: code as u16,
