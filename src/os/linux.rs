@@ -18,6 +18,10 @@ pub(super) fn errno_location() -> *mut c_int {
 pub(crate) fn secret() -> usize {
     // SAFETY: the call has no conditions.
     let address = super::keeping_errno(|| unsafe { libc::getauxval(libc::AT_RANDOM) });
+    if address == 0 {
+        // A loader other than the kernel may leave the entry out.
+        return (secret as *const ()).addr();
+    }
     let random = core::ptr::with_exposed_provenance::<[u64; 2]>(address as usize);
     // SAFETY: the kernel gives every process 16 random bytes at this address.
     let [low, high] = unsafe { random.read_unaligned() };
@@ -26,19 +30,28 @@ pub(crate) fn secret() -> usize {
     (product ^ (product >> 64)) as usize
 }
 
-/// The C library's `nanosleep` would let `pthread_cancel` end the thread in the middle of a call.
-pub(super) fn sleep(time: Duration) {
-    let mut left = libc::timespec {
-        tv_sec: time.as_secs() as _,
-        tv_nsec: time.subsec_nanos().into(),
-    };
-    let left = &raw mut left;
-    // SAFETY: the kernel reads the time, and after a signal writes what is left of it.
+/// Sleeps until the monotonic clock reads `deadline`, or a signal arrives. Returns as the system call does.
+///
+/// The C library's wrapper would let `pthread_cancel` end the thread in the middle of a call.
+pub(super) fn sleep_until(deadline: Duration) -> isize {
+    let deadline = super::timespec(deadline);
+    // SAFETY: the kernel reads the deadline, and writes no remainder for an absolute one.
     unsafe {
-        while libc::syscall(libc::SYS_nanosleep, left, left) != 0
-            && *errno_location() == libc::EINTR
-        {}
+        libc::syscall(
+            libc::SYS_clock_nanosleep,
+            libc::CLOCK_MONOTONIC,
+            libc::TIMER_ABSTIME,
+            &raw const deadline,
+            core::ptr::null_mut::<libc::timespec>(),
+        ) as isize
     }
+}
+
+/// One `write` to standard error. Unlike the C library's, it is no cancellation point.
+pub(super) fn write_error(bytes: &[u8]) -> isize {
+    let (start, length) = (bytes.as_ptr(), bytes.len());
+    // SAFETY: the kernel reads only the slice.
+    unsafe { libc::syscall(libc::SYS_write, libc::STDERR_FILENO, start, length) as isize }
 }
 
 /// Gives whole OS pages back, leaving them mapped and zero.

@@ -19,6 +19,8 @@ pub(crate) mod word;
 #[cfg_attr(not(target_os = "linux"), path = "posix.rs")]
 mod platform;
 
+use core::time::Duration;
+
 pub(crate) use platform::secret;
 
 /// Runs `call`, then puts `errno` back.
@@ -32,9 +34,33 @@ fn keeping_errno<R>(call: impl FnOnce() -> R) -> R {
     result
 }
 
-/// Sleeps, and leaves `errno` alone. On Linux it is no cancellation point.
-pub(crate) fn sleep(time: core::time::Duration) {
-    keeping_errno(|| platform::sleep(time));
+/// Whether the system call that just returned `result` was cut short by a signal.
+fn was_interrupted(result: isize) -> bool {
+    // SAFETY: the C library gives each thread an `errno` that lives as long as it does.
+    result < 0 && unsafe { platform::errno_location().read() } == libc::EINTR
+}
+
+/// Sleeps, however often signals interrupt. On Linux it is no cancellation point.
+///
+/// It keeps to a deadline, because the remainder that `nanosleep` reports can grow at each restart.
+pub(crate) fn sleep(time: Duration) {
+    keeping_errno(|| {
+        let deadline = now().saturating_add(time);
+        while was_interrupted(platform::sleep_until(deadline)) && now() < deadline {}
+    });
+}
+
+/// Writes to standard error, as far as it takes the bytes. On Linux it is no cancellation point.
+pub(crate) fn write_error(mut bytes: &[u8]) {
+    keeping_errno(|| {
+        while !bytes.is_empty() {
+            match platform::write_error(bytes) {
+                written @ 1.. => bytes = bytes.get(written as usize..).unwrap_or_default(),
+                result if was_interrupted(result) => {}
+                _ => break,
+            }
+        }
+    });
 }
 
 /// Writes `parts` to standard error as one line, and aborts.
@@ -49,24 +75,41 @@ pub fn abort_with(parts: &[&[u8]]) -> ! {
         *slot = if byte.is_ascii_control() { b' ' } else { byte };
         length += 1;
     }
-    // SAFETY: `length` is at most the size of `line`, and `abort` has no conditions.
-    cancel::without_cancellation(|| unsafe {
-        libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), length);
-        libc::abort()
+    // The program's handler for `SIGABRT` may reach a cancellation point.
+    cancel::without_cancellation(|| {
+        write_error(line.get(..length).unwrap_or_default());
+        // SAFETY: the call has no conditions.
+        unsafe { libc::abort() }
     })
 }
 
-/// Monotonic milliseconds, from a clock that is cheap rather than exact.
-///
+#[inline]
+fn timespec(time: Duration) -> libc::timespec {
+    libc::timespec {
+        tv_sec: time.as_secs().min(i64::MAX as u64) as _,
+        tv_nsec: time.subsec_nanos().into(),
+    }
+}
+
 /// With a valid clock and pointer the call cannot fail, so it leaves `errno` alone.
 #[inline]
-pub(crate) fn coarse_millis() -> u64 {
-    let mut now = libc::timespec {
-        tv_sec: 0,
-        tv_nsec: 0,
-    };
+fn read_clock(clock: libc::clockid_t) -> libc::timespec {
+    let mut now = timespec(Duration::ZERO);
     // SAFETY: `now` is writable.
-    unsafe { libc::clock_gettime(platform::COARSE_CLOCK, &mut now) };
+    unsafe { libc::clock_gettime(clock, &mut now) };
+    now
+}
+
+/// The monotonic clock.
+fn now() -> Duration {
+    let now = read_clock(libc::CLOCK_MONOTONIC);
+    Duration::from_secs(now.tv_sec as u64).saturating_add(Duration::from_nanos(now.tv_nsec as u64))
+}
+
+/// Monotonic milliseconds, from a clock that is cheap rather than exact.
+#[inline]
+pub(crate) fn coarse_millis() -> u64 {
+    let now = read_clock(platform::COARSE_CLOCK);
     (now.tv_sec as u64).wrapping_mul(1000) + now.tv_nsec as u64 / 1_000_000
 }
 

@@ -1,8 +1,7 @@
 //! Fallbacks for the calls that only Linux has.
 
 use core::ffi::{c_int, c_void};
-
-pub(super) use std::thread::sleep;
+use core::time::Duration;
 
 pub(super) const COARSE_CLOCK: libc::clockid_t = libc::CLOCK_MONOTONIC;
 
@@ -22,6 +21,19 @@ pub(crate) fn secret() -> usize {
         libc::getentropy((&raw mut word).cast(), size_of::<usize>())
     });
     word
+}
+
+/// Sleeps until the monotonic clock reads `deadline`, or a signal arrives. Returns as the system call does.
+pub(super) fn sleep_until(deadline: Duration) -> isize {
+    let left = super::timespec(deadline.saturating_sub(super::now()));
+    // SAFETY: the call reads the time, and is given no place for a remainder.
+    unsafe { libc::nanosleep(&left, core::ptr::null_mut()) as isize }
+}
+
+/// One `write` to standard error.
+pub(super) fn write_error(bytes: &[u8]) -> isize {
+    // SAFETY: the call reads only the slice.
+    unsafe { libc::write(libc::STDERR_FILENO, bytes.as_ptr().cast(), bytes.len()) }
 }
 
 /// Gives whole OS pages back, leaving them mapped and zero.

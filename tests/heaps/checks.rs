@@ -30,7 +30,7 @@ fn scribble(ptr: Ptr<u8>, offset: isize) {
 
 /// Returns the line, after checking that it names the fault and an address.
 #[track_caller]
-fn abort_line(fault: &str, misuse: impl FnOnce()) -> String {
+pub fn abort_line(fault: &str, misuse: impl FnOnce()) -> String {
     let outcome = child_outcome(misuse);
     assert_eq!(outcome.status.signal(), Some(libc::SIGABRT), "{outcome:?}");
     // An emulator adds a line of its own.

@@ -5,6 +5,9 @@ mod blocks;
 #[path = "../support/bystanders.rs"]
 mod bystanders;
 #[cfg(target_os = "linux")]
+#[path = "../support/handlers.rs"]
+mod handlers;
+#[cfg(target_os = "linux")]
 #[path = "../support/process.rs"]
 mod process;
 #[path = "../support/mod.rs"]
@@ -18,6 +21,8 @@ mod collections;
 mod entering;
 #[cfg(target_os = "linux")]
 mod hostile;
+#[cfg(target_os = "linux")]
+mod interruptions;
 #[cfg(target_os = "linux")]
 mod memory;
 mod model;
