@@ -1,8 +1,8 @@
 //! The two words that a free block holds: a link, and a mark that vouches for it.
 //!
 //! With a key, the link is encoded and the mark is a keyed function of the link
-//! and the block's address. So a block is free exactly when its mark is right:
-//! a right mark exposes a double free, and a wrong one a write after free.
+//! and the block's address. So a wrong mark on a listed block proves a write after free.
+//! A right mark at `free` only suggests a double free, which `double_free.rs` then proves or clears.
 
 use core::mem::MaybeUninit;
 use core::ptr::NonNull;
@@ -106,7 +106,7 @@ impl Block {
         unsafe { self.0.cast::<usize>().add(1).write(0) };
     }
 
-    /// Whether the block is already free. `key` is on.
+    /// True for a free block, and for a live one whose user copied such a mark into it. `key` is on.
     #[inline(always)]
     pub(super) fn is_marked(self, key: Key) -> bool {
         // SAFETY: the block is ours and has room for both words.

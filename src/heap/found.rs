@@ -4,8 +4,10 @@ use core::ptr::NonNull;
 
 use super::block::Block;
 use super::config::Checks;
+use super::double_free::{self, Verdict};
 use super::fault::Fault;
 use super::guard::Guarded;
+use super::hold::Hold;
 use super::page::{Kind, Page};
 use super::record::HeapCore;
 use super::route::send_home;
@@ -17,6 +19,8 @@ pub(super) struct Found {
     pub(super) page: &'static Page,
     pub(super) block: Block,
     guarded: Option<Guarded>,
+    /// Whether it may be free already, which only its lane's holder can tell.
+    is_suspect: bool,
 }
 
 impl Found {
@@ -35,11 +39,12 @@ impl Found {
                 && page.has_plain_blocks.get()
                 && page.is_block_start(address)
         };
-        let found = match Page::at(address).filter(is_simple) {
+        let mut found = match Page::at(address).filter(is_simple) {
             Some(page) => Self {
                 page,
                 block: block(),
                 guarded: None,
+                is_suspect: false,
             },
             // SAFETY: the caller's condition is the same.
             None => return unsafe { Self::at_any(start) },
@@ -67,6 +72,7 @@ impl Found {
                 page,
                 block,
                 guarded: None,
+                is_suspect: false,
             };
         }
         let refuse = |fault: Fault| -> ! { fault.abort(Some(page.heap()), address) };
@@ -79,6 +85,7 @@ impl Found {
             page,
             block,
             guarded: None,
+            is_suspect: false,
         };
         if page.heap().config().checks == Checks::Full {
             // SAFETY: every carved block of such a heap is dressed.
@@ -114,15 +121,23 @@ impl Found {
             page,
             block,
             guarded,
+            is_suspect: false,
         }
     }
 
     #[inline(always)]
-    fn refuse_if_free(&self, address: usize) {
+    fn refuse_if_free(&mut self, address: usize) {
         let key = self.page.lane().key();
         let is_free = match self.page.kind() {
             Kind::Large => self.page.remote.peek().blocks() > 0,
-            _ => key.is_on() && self.block.is_marked(key),
+            _ if !key.is_on() || !self.block.is_marked(key) => false,
+            // A guarded block's mark lies outside its user's bytes.
+            _ if self.guarded.is_some() => true,
+            _ => {
+                let verdict = double_free::judge(self.page, self.block);
+                self.is_suspect = verdict == Verdict::Unknown;
+                verdict == Verdict::Free
+            }
         };
         if is_free {
             Fault::DoubleFree.abort(Some(self.page.heap()), address);
@@ -157,8 +172,9 @@ impl Found {
             page,
             block,
             guarded,
+            is_suspect,
         } = self;
-        let usable = self.usable_size();
+        let (usable, lane) = (self.usable_size(), page.lane());
         watch::freed(self.user_start(), usable);
         if let Some(guarded) = guarded {
             guarded.poison();
@@ -169,6 +185,10 @@ impl Found {
                 Kind::Bump => bump::free(page, block.start().as_ptr(), usable),
                 _ => send_home(page, block, guarded.is_some(), is_object),
             }
+        }
+        if is_suspect {
+            // The lane is drained now, or at its thread's next call, before the block is reused.
+            drop(Hold::take(lane));
         }
     }
 }

@@ -13,6 +13,7 @@ mod calls;
 mod checked;
 mod class;
 mod config;
+mod double_free;
 mod error;
 mod fault;
 mod found;

@@ -63,6 +63,8 @@ pub(super) struct Page {
     pub(super) capacity: Half,
     /// The low bits of the heap's serial, which outlast the page, for reports.
     heap_serial: Half,
+    /// A block that may have been freed twice: see `double_free.rs`. Any thread that frees may set it.
+    pub(super) suspect: Address,
     previous: Link<Page>,
     next: Link<Page>,
 }
@@ -165,6 +167,7 @@ impl Page {
         self.carved_bound.set(0);
         self.remote.reset();
         self.free.set(ptr::null_mut());
+        self.suspect.set(ptr::null_mut());
         self.used.set(0);
         self.carved.set(0);
         self.kind.set(kind as u8);

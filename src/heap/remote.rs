@@ -84,7 +84,7 @@ impl RemoteList {
 
     /// The list as it is. The lane's holder may walk it, for pushes only add to the front.
     pub(super) fn peek(&self) -> Remote {
-        // ORDERING: Acquire pairs with the Release in `push`. Only `validate` follows the links.
+        // ORDERING: Acquire pairs with the Release in `push`. Only the checks follow the links.
         Remote(self.0.load(Acquire))
     }
 

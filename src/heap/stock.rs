@@ -13,6 +13,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use super::block::{Block, Key};
 use super::class::SizeClass;
 use super::config::Checks;
+use super::double_free;
 use super::error::AllocError;
 use super::fault::Fault;
 use super::guard::Guarded;
@@ -259,6 +260,9 @@ impl Lane {
         unsafe {
             if page.kind() == Kind::Large {
                 return self.close_large(page);
+            }
+            if !page.suspect.get().is_null() {
+                double_free::judge_suspect(page, remote);
             }
             let [head, tail] = [remote.head(first), remote.tail(first)]
                 .map(|end| Block::new(NonNull::new_unchecked(end)));

@@ -24,6 +24,8 @@ mod hostile;
 #[cfg(target_os = "linux")]
 mod interruptions;
 #[cfg(target_os = "linux")]
+mod lookalikes;
+#[cfg(target_os = "linux")]
 mod memory;
 mod model;
 mod placement;
