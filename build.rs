@@ -6,7 +6,7 @@ fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     let is_set = |name| env::var_os(name).is_some();
     let is = |name, value| env::var(name).is_ok_and(|actual| actual == value);
-    let has_initial_exec = is("CARGO_CFG_TARGET_OS", "linux")
+    let has_elf_tls = is("CARGO_CFG_TARGET_OS", "linux")
         && (is("CARGO_CFG_TARGET_ARCH", "x86_64") || is("CARGO_CFG_TARGET_ARCH", "aarch64"));
     let sanitizers = env::var("CARGO_CFG_SANITIZE").unwrap_or_default();
     let has_system = is("CARGO_CFG_TARGET_OS", "linux") || is("CARGO_CFG_TARGET_OS", "macos");
@@ -20,7 +20,8 @@ fn main() {
     }
     if is_set("CARGO_CFG_LOOM") && is_set("CARGO_FEATURE_LOOM") {
         println!("cargo::rustc-cfg=tenure_model");
-    } else if is_set("CARGO_FEATURE_STATIC_TLS") && has_initial_exec {
-        println!("cargo::rustc-cfg=tenure_static_tls");
+    } else if has_elf_tls && sanitizers.is_empty() {
+        // A sanitizer would take the words' image for an ordinary static, and pad it.
+        println!("cargo::rustc-cfg=tenure_elf_tls");
     }
 }

@@ -36,9 +36,9 @@ impl HeapCore {
     /// Like [`Self::alloc_object`], if the likely lane has a block at hand.
     #[inline(always)]
     pub(crate) fn try_alloc_object(&self, layout: Layout) -> Option<(NonNull<u8>, Home)> {
-        let lane = Thread::likely_lane();
+        let (thread, lane) = (Thread::current(), Thread::likely_lane());
         let home = lane.home(SizeClass::tabled(layout.size(), layout.align())?);
-        Some((self.try_tabled(lane, layout, Object::ORDER)?, home))
+        Some((self.try_tabled(thread, lane, layout, Object::ORDER)?, home))
     }
 
     /// Tries `guess`, which may be any lane, and then every other way.
@@ -63,7 +63,7 @@ impl HeapCore {
             }
         }
 
-        match self.try_tabled(guess, layout, F::ORDER) {
+        match self.try_tabled(Thread::current(), guess, layout, F::ORDER) {
             Some(start) => Ok(start),
             // SAFETY: the caller's conditions are the same.
             None => unsafe { after_miss::<F>(self, layout) },
@@ -91,7 +91,7 @@ impl HeapCore {
             unsafe { heap.fill_slowly(layout, order) }.map_or(ptr::null_mut(), NonNull::as_ptr)
         }
 
-        match self.try_tabled(Thread::likely_lane(), layout, F::ORDER) {
+        match self.try_tabled(Thread::current(), Thread::likely_lane(), layout, F::ORDER) {
             Some(start) => start.as_ptr(),
             // SAFETY: the caller's conditions are the same.
             None => unsafe { after_miss::<F>(layout, self) },
@@ -120,14 +120,20 @@ impl HeapCore {
     }
 
     #[inline(always)]
-    fn try_tabled(&self, lane: &'static Lane, layout: Layout, order: Order) -> Option<NonNull<u8>> {
+    fn try_tabled(
+        &self,
+        thread: &Thread,
+        lane: &'static Lane,
+        layout: Layout,
+        order: Order,
+    ) -> Option<NonNull<u8>> {
         // First, so that an arena's call is soon on its way.
         if !self.is_open_to(lane, order) {
             rarely();
             return None;
         }
         let class = SizeClass::tabled(layout.size(), layout.align())?;
-        pop_if_own(lane, class, layout.size(), order)
+        pop_if_own(thread, lane, class, layout.size(), order)
     }
 
     /// An arena's next block, or a cached one whose lane and class must be worked out.
@@ -150,8 +156,9 @@ impl HeapCore {
         size: usize,
         order: Order,
     ) -> Option<NonNull<u8>> {
-        let lane = Some(self.lane_in_table()).filter(|lane| self.is_open_to(lane, order))?;
-        pop_if_own(lane, class, size, order)
+        let thread = Thread::current();
+        let lane = Some(thread.lane_in(self.slot())).filter(|lane| self.is_open_to(lane, order))?;
+        pop_if_own(thread, lane, class, size, order)
     }
 
     /// Whether the lane is this heap's, and nothing bars the order from the fast path.
@@ -170,12 +177,12 @@ impl HeapCore {
 /// A block from a bin of a lane, if the lane is the calling thread's.
 #[inline(always)]
 fn pop_if_own(
+    thread: &Thread,
     lane: &'static Lane,
     class: SizeClass,
     size: usize,
     order: Order,
 ) -> Option<NonNull<u8>> {
-    let thread = Thread::current();
     if !thread.try_enter(lane) {
         return None;
     }

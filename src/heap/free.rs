@@ -1,7 +1,7 @@
 //! Freeing's fast paths, which are inlined, and the steps from them to the general one.
 //!
 //! Every private `unsafe fn` here requires that the caller gives up a live block, and that
-//! an entry is that block's.
+//! an entry or a page is that block's.
 
 use core::ptr::NonNull;
 
@@ -45,8 +45,10 @@ pub(super) unsafe fn free<const IS_OBJECT: bool>(start: *mut u8) {
             return free_slowly(start, IS_OBJECT);
         };
         match home_in(entry).map(Home::parts) {
-            Some((lane, bin)) => free_to_bin::<IS_OBJECT>(start, entry, lane, bin),
-            None => free_unusual::<IS_OBJECT>(start, entry),
+            Some(home) => {
+                free_to_bin::<IS_OBJECT>(start, || Page::of_live(entry), home, Thread::current());
+            }
+            None => free_without_bin::<IS_OBJECT>(start, Page::of(entry)),
         }
     }
 }
@@ -68,11 +70,14 @@ pub(crate) unsafe fn free_sized(start: *mut u8, size: usize) {
         let Some(entry) = map::entry(start.addr()) else {
             return free_slowly(start, false);
         };
-        let lane = Thread::likely_lane();
+        let (thread, lane) = (Thread::current(), Thread::likely_lane());
         let guess = SizeClass::tabled(size, MIN_ALIGN).map(|class| lane.bin(class));
         match guess.filter(|&bin| core::ptr::addr_eq(bin, entry.bin.get_settled())) {
-            Some(bin) => free_to_bin::<false>(start, entry, lane, bin),
-            None => free_unusual::<false>(start, entry),
+            Some(bin) => free_to_bin::<false>(start, || Page::of_live(entry), (lane, bin), thread),
+            None => match home_in(entry) {
+                Some(home) => free_to_other_bin(start, Page::of_live(entry), home, thread),
+                None => free_without_bin::<false>(start, Page::of(entry)),
+            },
         }
     }
 }
@@ -110,24 +115,18 @@ pub(crate) unsafe fn free_object_to(start: NonNull<u8>, home: Home) {
             return after_miss(start);
         }
         // A block with a bin has an entry.
-        let entry = || map::entry(block.addr()).unwrap_unchecked();
-        put_in_own_lane::<true>(block, entry, (lane, bin, lane.key()), thread);
+        let page = || Page::of_live(map::entry(block.addr()).unwrap_unchecked());
+        put_in_own_lane::<true>(block, page, (lane, bin, lane.key()), thread);
     }
 }
 
-/// Frees a block whose entry has no bin, or not the one that was guessed.
-///
-/// Not `inline(never)`: a copy in the program's own crate reaches thread-locals more cheaply.
+/// Frees a block whose bin is not the one that was guessed.
+#[cfg(not(tenure_model))]
 #[cold]
 #[inline]
-unsafe fn free_unusual<const IS_OBJECT: bool>(start: *mut u8, entry: &map::Entry) {
-    // SAFETY: the caller gives up a live block, so its entry does not change.
-    unsafe {
-        match home_in(entry).map(Home::parts) {
-            Some((lane, bin)) => free_to_bin::<IS_OBJECT>(start, entry, lane, bin),
-            None => free_without_bin::<IS_OBJECT>(start, entry),
-        }
-    }
+unsafe fn free_to_other_bin(start: *mut u8, page: &'static Page, home: Home, thread: &Thread) {
+    // SAFETY: the caller gives up a live block of this page and home.
+    unsafe { free_to_bin::<false>(start, || page, home.parts(), thread) }
 }
 
 #[inline(always)]
@@ -136,36 +135,35 @@ unsafe fn home_in(entry: &map::Entry) -> Option<Home> {
     unsafe { NonNull::new(entry.bin.get_settled()).map(|bin| Home::from_raw(bin.as_ptr())) }
 }
 
-/// Frees a block whose entry names this bin of this lane.
+/// Frees a block whose entry names this bin of this lane. Most frees never ask for the page.
 #[inline(always)]
 unsafe fn free_to_bin<const IS_OBJECT: bool>(
     start: *mut u8,
-    entry: &map::Entry,
-    lane: &'static Lane,
-    bin: &Bin,
+    page: impl Fn() -> &'static Page + Copy,
+    (lane, bin): (&'static Lane, &Bin),
+    thread: &Thread,
 ) {
     prefetch(start);
     // SAFETY: no page holds address zero, so `start` is the caller's block.
     // An entry with a bin belongs to a small page of that bin's lane.
     unsafe {
-        let (block, thread) = (Block::new(NonNull::new_unchecked(start)), Thread::current());
-        let key = lane.key();
+        let (block, key) = (Block::new(NonNull::new_unchecked(start)), lane.key());
         // Only the library frees an object, and it needs no checking.
-        if !IS_OBJECT && is_suspect(block, entry, key) {
+        if !IS_OBJECT && key.is_on() && is_suspect(block, page(), key) {
             return free_slowly(start, IS_OBJECT);
         }
         if !thread.try_enter(lane) {
-            return free_elsewhere(start, entry, IS_OBJECT);
+            return free_elsewhere(start, page(), IS_OBJECT);
         }
-        put_in_own_lane::<IS_OBJECT>(block, || entry, (lane, bin, key), thread);
+        put_in_own_lane::<IS_OBJECT>(block, page, (lane, bin, key), thread);
     }
 }
 
 /// Finishes a free in the lane that the thread has entered, and leaves it.
 #[inline(always)]
-unsafe fn put_in_own_lane<'a, const IS_OBJECT: bool>(
+unsafe fn put_in_own_lane<const IS_OBJECT: bool>(
     block: Block,
-    entry: impl FnOnce() -> &'a map::Entry,
+    page: impl FnOnce() -> &'static Page,
     (lane, bin, key): (&'static Lane, &Bin, Key),
     thread: &Thread,
 ) {
@@ -175,7 +173,7 @@ unsafe fn put_in_own_lane<'a, const IS_OBJECT: bool>(
     // SAFETY: the thread is in the block's lane.
     unsafe {
         if !lane.try_push(bin, block, key) {
-            return overflow(block, entry(), lane, bin, thread);
+            return overflow(block, page(), lane, bin, thread);
         }
     }
     thread.leave_and_yield(lane);
@@ -183,11 +181,8 @@ unsafe fn put_in_own_lane<'a, const IS_OBJECT: bool>(
 
 /// Whether the general path must look at a block of a small page: it may be no block, or be free.
 #[inline(always)]
-unsafe fn is_suspect(block: Block, entry: &map::Entry, key: Key) -> bool {
-    // SAFETY: an entry with a bin has a page.
-    key.is_on()
-        && (!unsafe { Page::of_live(entry) }.is_block_start(block.addr())
-            || block.may_be_marked(key))
+fn is_suspect(block: Block, page: &Page, key: Key) -> bool {
+    !page.is_block_start(block.addr()) || block.may_be_marked(key)
 }
 
 /// Finishes a fast free whose bin is full.
@@ -195,7 +190,7 @@ unsafe fn is_suspect(block: Block, entry: &map::Entry, key: Key) -> bool {
 #[inline(never)]
 unsafe fn overflow(
     block: Block,
-    entry: &map::Entry,
+    page: &'static Page,
     lane: &'static Lane,
     bin: &Bin,
     thread: &Thread,
@@ -212,9 +207,8 @@ unsafe fn overflow(
         thread.leave_and_yield(lane);
     }
 
-    // SAFETY: the thread is in the lane, and the entry is that of the block's small page.
+    // SAFETY: the thread is in the lane, and the page is the block's, and is small.
     unsafe {
-        let page = Page::of_live(entry);
         // Keeping the rare case out of line spares the common one a stack frame.
         if page.is_full() || page.used.get() == 1 {
             return with_reshelving(block, page, lane, thread);
@@ -227,26 +221,24 @@ unsafe fn overflow(
 /// Frees a plain block of a small page whose lane the thread cannot enter.
 #[cold]
 #[inline(never)]
-unsafe fn free_elsewhere(start: *mut u8, entry: &map::Entry, is_object: bool) {
+unsafe fn free_elsewhere(start: *mut u8, page: &'static Page, is_object: bool) {
     // SAFETY: the caller gives up a live block, and its entry has a bin.
     unsafe {
         if watch::IS_ON {
             return free_slowly(start, is_object);
         }
-        let (page, block) = (
-            Page::of_live(entry),
-            Block::new(NonNull::new_unchecked(start)),
-        );
+        let block = Block::new(NonNull::new_unchecked(start));
         send_home(page, block, false, is_object);
     }
 }
 
 /// An arena's blocks are common enough to skip the general path.
-#[inline(always)]
-unsafe fn free_without_bin<const IS_OBJECT: bool>(start: *mut u8, entry: &map::Entry) {
+#[cold]
+#[inline]
+unsafe fn free_without_bin<const IS_OBJECT: bool>(start: *mut u8, page: Option<&'static Page>) {
     // SAFETY: the caller gives up a live block.
     unsafe {
-        let Some(page) = Page::of(entry).filter(|page| page.is(Kind::Bump) && !watch::IS_ON) else {
+        let Some(page) = page.filter(|page| page.is(Kind::Bump) && !watch::IS_ON) else {
             rarely();
             return free_slowly(start, IS_OBJECT);
         };

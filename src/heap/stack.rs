@@ -11,13 +11,10 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use super::handle::Heap;
 use super::record::HeapCore;
 use super::standard::{LIBRARY, STANDARD};
+use super::thread::default;
 use crate::os::word::thread_word;
 use crate::sync::plain::AtomicPtr;
 use crate::sync::relaxed::raw;
-
-thread_word! {
-    mod default: *const HeapCore = &STANDARD;
-}
 
 thread_word! {
     /// While the default is an arena, the nearest heap beneath it.

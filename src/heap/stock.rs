@@ -71,12 +71,14 @@ impl Lane {
         self.exclusive.touch();
         // SAFETY: only the holder writes a bin.
         let (head, room) = unsafe { (bin.head.get_settled(), bin.room.get_settled()) };
-        if room > 0 {
+        // Testing what is left, and not the room, lets the subtraction be the test.
+        let left = room.wrapping_sub(1);
+        if left >= 0 {
             block.link(head, key);
             bin.head.set(block.start().as_ptr());
-            bin.room.set(room - 1);
+            bin.room.set(left);
         }
-        room > 0
+        left >= 0
     }
 
     #[cold]

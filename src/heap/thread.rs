@@ -22,10 +22,12 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::activity::EXITS;
 use super::lane::{Lane, NO_LANE};
+use super::record::HeapCore;
+use super::standard::STANDARD;
 use crate::os::barrier;
 use crate::os::hint::rarely;
 use crate::os::scope::Scope;
-use crate::os::thread::{ExitHook, at_exit, has_exit_hook};
+use crate::os::thread::{ExitStage, at_exit, has_exit_hook};
 use crate::os::word::thread_word;
 use crate::space::slab::{INDEX_BITS, Place, Record, Slab};
 use crate::sync::heap::AtomicPtr;
@@ -44,12 +46,13 @@ static UNAVAILABLE: Thread = Thread::stand_in();
 
 thread_word! {
     mod current: *const Thread = &UNREGISTERED;
-}
 
-thread_word! {
     /// The lane that the default heap probably has in the table. It is only a guess, which
     /// lets the processor start on a lane's bin while it still checks that the guess is right.
     mod likely: *const Lane = &NO_LANE;
+
+    /// The default heap, which `stack` keeps. It lies here because an allocation reads all three.
+    pub(super) mod default: *const HeapCore = &STANDARD;
 }
 
 /// A thread's record. It lives in library memory, so a taker may outlast the thread.
@@ -103,12 +106,13 @@ impl Thread {
     /// Gives the calling thread a record, if it has never had one and can have an exit hook.
     #[cold]
     pub(super) fn register() -> Option<&'static Self> {
-        static EXIT: ExitHook = ExitHook(Thread::exit);
         let is_new = ptr::eq(current::get(), &UNREGISTERED);
         if !is_new || !has_exit_hook() || !current::replace(&UNREGISTERED, &UNAVAILABLE) {
             return None;
         }
-        let thread = at_exit(&EXIT).then(|| THREADS.take()).flatten();
+        let thread = at_exit(ExitStage::Lanes, Self::exit)
+            .then(|| THREADS.take())
+            .flatten();
         if let Some(thread) = thread {
             thread
                 .table

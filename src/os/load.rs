@@ -52,7 +52,7 @@ fn object_at(address: *const c_void) -> Option<libc::Dl_info> {
 fn create_exit_key() {
     let mut key = 0;
     // SAFETY: `key` is writable, and the destructor's code stays loaded.
-    if unsafe { libc::pthread_key_create(&mut key, Some(thread::run_exit_hook)) } != 0 {
+    if unsafe { libc::pthread_key_create(&mut key, Some(thread::run_exit_hooks)) } != 0 {
         return;
     }
     if key < platform::KEYS_WITHOUT_ALLOCATION {

@@ -13,6 +13,7 @@ mod load;
 pub(crate) mod memory;
 pub(crate) mod scope;
 pub(crate) mod thread;
+pub(crate) mod tls;
 pub(crate) mod word;
 
 #[cfg_attr(target_os = "linux", path = "linux.rs")]

@@ -2,12 +2,13 @@
 
 use core::ffi::c_void;
 use core::num::NonZeroUsize;
-use core::ptr;
 use core::sync::atomic::Ordering::Relaxed;
+use core::{mem, ptr};
 
+use super::cancel::without_cancellation;
 use super::word::thread_word;
 use super::{keeping_errno, load};
-use crate::sync::plain::AtomicUsize;
+use crate::sync::plain::{AtomicPtr, AtomicUsize};
 
 thread_word! {
     mod identity: *const ();
@@ -37,8 +38,15 @@ impl ThreadId {
     }
 }
 
-/// What to call when a thread exits.
-pub(crate) struct ExitHook(pub(crate) fn());
+/// The steps of a thread's exit, in their order. Each may use what the later ones give up.
+#[derive(Clone, Copy)]
+pub(crate) enum ExitStage {
+    Lanes,
+}
+
+/// Each stage's hook, once any thread has asked for it.
+static HOOKS: [AtomicPtr<()>; ExitStage::Lanes as usize + 1] =
+    [const { AtomicPtr::new(ptr::null_mut()) }; ExitStage::Lanes as usize + 1];
 
 /// Whether [`at_exit`] can succeed. It cannot before load time, nor in a
 /// process that has used up the keys which need no allocation.
@@ -46,20 +54,29 @@ pub(crate) fn has_exit_hook() -> bool {
     load::exit_key().is_some()
 }
 
-/// Makes `hook` the calling thread's one exit hook. Returns whether it will run.
+/// Has `hook` run when the calling thread exits. Returns whether it will.
+///
+/// A stage has one hook, which may also run on threads that never asked for it. If it is asked
+/// for during the exit it runs again, up to the three times that the C library allows.
 #[must_use]
-pub(crate) fn at_exit(hook: &'static ExitHook) -> bool {
+pub(crate) fn at_exit(stage: ExitStage, hook: fn()) -> bool {
+    HOOKS[stage as usize].store(hook as *mut (), Relaxed);
     // A model's threads share one of the system's, and each calls the hook itself.
     cfg!(tenure_loom_heap)
         || load::exit_key().is_some_and(|key| {
-            let value = ptr::from_ref(hook).cast();
-            // SAFETY: the key is live, and `run_exit_hook` expects this value.
-            keeping_errno(|| unsafe { libc::pthread_setspecific(key, value) }) == 0
+            // SAFETY: the key is live, and its destructor ignores the value.
+            keeping_errno(|| unsafe { libc::pthread_setspecific(key, ptr::dangling()) }) == 0
         })
 }
 
 /// The exit key's destructor.
-pub(super) unsafe extern "C" fn run_exit_hook(hook: *mut c_void) {
-    // SAFETY: only `at_exit` sets the key, to a `&'static ExitHook`.
-    unsafe { &*hook.cast::<ExitHook>() }.0();
+pub(super) extern "C" fn run_exit_hooks(_: *mut c_void) {
+    without_cancellation(|| {
+        for hook in HOOKS.iter().map(|hook| hook.load(Relaxed)) {
+            // SAFETY: only `at_exit` stores a hook, from a `fn()`.
+            if let Some(hook) = unsafe { mem::transmute::<*mut (), Option<fn()>>(hook) } {
+                hook();
+            }
+        }
+    });
 }

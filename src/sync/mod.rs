@@ -102,8 +102,30 @@ impl<T> core::ops::Deref for Fresh<T> {
     }
 }
 
-/// Declares a `const` thread-local that follows loom's threads in a model.
+/// Declares a `const` thread-local that each access finds afresh, as a fiber that moves needs.
 macro_rules! local {
+    ($($(#[$attribute:meta])* $vis:vis static $name:ident: $type:ty = $value:expr;)+) => {$(
+        #[cfg(not(tenure_model))]
+        $(#[$attribute])*
+        $vis const $name: $crate::os::tls::Local<$type> = {
+            $crate::os::tls::storage!(find: $type = $value);
+
+            #[inline(never)]
+            fn find_in_std() -> Option<*const $type> {
+                $crate::sync::raw_local! { static VALUE: $type = $value; }
+                core::hint::black_box(VALUE.try_with(core::ptr::from_ref).ok())
+            }
+
+            $crate::os::tls::Local { find, find_in_std }
+        };
+        #[cfg(tenure_model)]
+        loom::thread_local! { $(#[$attribute])* $vis static $name: $type = $value; }
+    )+};
+}
+pub(crate) use local;
+
+/// Declares a `const` thread-local that follows loom's threads in a model.
+macro_rules! raw_local {
     ($($(#[$attribute:meta])* $vis:vis static $name:ident: $type:ty = $value:expr;)+) => {$(
         #[cfg(not(tenure_model))]
         std::thread_local! { $(#[$attribute])* $vis static $name: $type = const { $value }; }
@@ -111,4 +133,4 @@ macro_rules! local {
         loom::thread_local! { $(#[$attribute])* $vis static $name: $type = $value; }
     )+};
 }
-pub(crate) use local;
+pub(crate) use raw_local;
