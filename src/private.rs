@@ -5,14 +5,21 @@ pub use crate::ffi::plain::set_errno;
 pub use crate::heap::rig;
 pub use crate::heap::{
     install as install_standard, install_or_abort as install_standard_or_abort, library, malloc,
-    malloc_zeroed,
+    malloc_zeroed, totals,
 };
 pub use crate::os::abort_with;
 pub use crate::os::cancel::without_cancellation;
+pub use crate::space::{allow_own_mappings, keep_idle, set_mapping_threshold};
 
 use crate::arena::Arena;
 use crate::heap::{self, Frame, Heap};
 use crate::os::scope::{EnteredScope, Scope};
+
+/// Whether the calling thread's default heap is the standard heap.
+#[inline(always)]
+pub fn default_is_standard() -> bool {
+    core::ptr::eq(heap::default_core(), Heap::standard().core())
+}
 
 /// The calling thread's identity, which is above zero and which no later thread gets.
 pub fn thread_id() -> usize {

@@ -54,7 +54,7 @@ pub use error::{AllocCause, AllocError, HeapError};
 pub use fault::{Corruption, Fault};
 pub use handle::Heap;
 pub use standard::{install, install_or_abort, library};
-pub use stats::HeapStats;
+pub use stats::{HeapStats, totals};
 
 pub(crate) use bump::{Cursors, ValueCursor};
 pub(crate) use calls::prepare_thread;

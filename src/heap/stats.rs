@@ -7,7 +7,7 @@ use super::class::SizeClass;
 use super::config::Name;
 use super::record::{HEAPS, HeapCore};
 use super::standard::{LIBRARY, STANDARD};
-use crate::space::SLICE;
+use crate::space::{self, SLICE};
 
 /// What a heap holds. The figures are exact while no call on the heap is in progress.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -82,22 +82,69 @@ pub(crate) struct Snapshot {
 
 /// Every heap that is to be reported, with or without a handle, in no set order.
 pub(crate) fn snapshots() -> impl Iterator<Item = Snapshot> {
-    let records = [&STANDARD, &LIBRARY].into_iter().chain(HEAPS.iter());
-    records.filter_map(|heap| EXITS.between(|| REPORTS.during(|| snapshot(heap))))
+    read_each([&STANDARD, &LIBRARY], |heap| {
+        let config = heap.config();
+        config.in_usage.then(|| Snapshot {
+            name: config.name,
+            serial: heap.serial(),
+            subpool: config.subpool,
+            limit: heap.supply.limit(),
+            stats: heap.sum_of_lanes(),
+            is_arena: config.is_arena,
+        })
+    })
 }
 
-/// The row of whatever heap has the record now.
-fn snapshot(heap: &'static HeapCore) -> Option<Snapshot> {
-    let config = heap.try_pin().then(|| heap.config())?;
-    let snapshot = config.in_usage.then(|| Snapshot {
-        name: config.name,
-        serial: heap.serial(),
-        subpool: config.subpool,
-        limit: heap.supply.limit(),
-        stats: heap.sum_of_lanes(),
-        is_arena: config.is_arena,
-    });
+/// The sum of every heap but the library's own.
+#[derive(Clone, Copy, Debug)]
+pub struct Totals {
+    /// As in [`HeapStats`].
+    pub live_blocks: usize,
+    /// As in [`HeapStats`]. At most `system_bytes`.
+    pub live_bytes: usize,
+    /// Free memory that belongs to no heap, and has not gone back to the system.
+    pub idle_bytes: usize,
+    /// What the heaps hold, and `idle_bytes`.
+    pub system_bytes: usize,
+}
+
+/// Adds the heaps up, without allocating.
+pub fn totals() -> Totals {
+    let read = |heap: &'static HeapCore| Some((heap.sum_of_lanes(), heap.config().parent));
+    let (mut live_blocks, mut live_bytes, mut held_bytes) = (0, 0, 0);
+    for (stats, parent) in read_each([&STANDARD], read) {
+        live_blocks += stats.live_blocks;
+        live_bytes += stats.live_bytes;
+        // A parent counts what its inner heaps hold.
+        if parent.is_none() {
+            held_bytes += stats.held_bytes;
+        }
+    }
+    let idle_bytes = space::idle_bytes();
+    Totals {
+        live_blocks,
+        live_bytes: live_bytes.min(held_bytes),
+        idle_bytes,
+        system_bytes: held_bytes + idle_bytes,
+    }
+}
+
+/// Reads these built-in heaps, and then each of the others.
+fn read_each<T>(
+    built_in: impl IntoIterator<Item = &'static HeapCore>,
+    read: impl Fn(&'static HeapCore) -> Option<T>,
+) -> impl Iterator<Item = T> {
+    let records = built_in.into_iter().chain(HEAPS.iter());
+    records.filter_map(move |heap| EXITS.between(|| REPORTS.during(|| read_pinned(heap, &read))))
+}
+
+/// Reads whatever heap has the record now.
+fn read_pinned<T>(
+    heap: &'static HeapCore,
+    read: impl Fn(&'static HeapCore) -> Option<T>,
+) -> Option<T> {
+    let reading = heap.try_pin().then(|| read(heap))?;
     // SAFETY: we took this pin above.
     unsafe { heap.unpin() };
-    snapshot
+    reading
 }

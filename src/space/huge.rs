@@ -1,14 +1,41 @@
-//! Unmapping the runs that have a mapping of their own.
+//! The runs that have a mapping of their own: which get one, and unmapping them.
 //!
 //! No model checks the waiting list: what it orders is a write and a system call, and loom sees neither.
 
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::{Run, map};
+use super::{Run, SLICE, map};
 use crate::os::checker::{self, Event, span};
 use crate::os::memory;
-use crate::sync::plain::AtomicPtr;
+use crate::sync::plain::{AtomicBool, AtomicPtr, AtomicUsize};
+
+/// The lowest threshold, which is above every page of small blocks, and the highest.
+const LOWEST_THRESHOLD: usize = 512 << 10;
+pub(super) const HIGHEST_THRESHOLD: usize = 32 << 20;
+
+/// A run of more slices gets a mapping of its own, unless it is to be divided.
+static THRESHOLD: AtomicUsize = AtomicUsize::new(HIGHEST_THRESHOLD / SLICE);
+static IS_ALLOWED: AtomicBool = AtomicBool::new(true);
+
+pub(super) fn is_wanted(slices: usize) -> bool {
+    slices > THRESHOLD.load(Relaxed) && IS_ALLOWED.load(Relaxed)
+}
+
+/// Gives each block of this size or more a mapping of its own, from 512 KiB up.
+/// Refuses a size above 32 MiB, and returns whether it took the size.
+pub fn set_mapping_threshold(bytes: usize) -> bool {
+    let is_valid = bytes <= HIGHEST_THRESHOLD;
+    if is_valid {
+        THRESHOLD.store(bytes.max(LOWEST_THRESHOLD).div_ceil(SLICE) - 1, Relaxed);
+    }
+    is_valid
+}
+
+/// Says whether any block may get a mapping of its own.
+pub fn allow_own_mappings(is_allowed: bool) {
+    IS_ALLOWED.store(is_allowed, Relaxed);
+}
 
 /// Written at the start of a mapping that waits to be unmapped.
 struct Waiting {

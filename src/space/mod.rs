@@ -13,6 +13,9 @@ mod zone;
 use core::ptr::NonNull;
 
 use crate::os::scope::Scope;
+pub use huge::{allow_own_mappings, set_mapping_threshold};
+pub(crate) use purge::idle_bytes;
+pub use purge::keep_idle;
 #[cfg(all(tenure_model, tenure_loom_heap))]
 pub(crate) use purge::slices_in_use;
 pub(crate) use region::{Region, RegionList};
@@ -26,9 +29,6 @@ pub(crate) const HUGE_PAGE: usize = 2 << 20;
 
 /// The most bytes that one request may ask for, so that its slices fit a `u32`.
 pub(crate) const MAX_BYTES: usize = 1 << 44;
-
-/// A longer run gets a mapping of its own, unless it is to be divided.
-const MAX_SHARED_SLICES: usize = (32 << 20) / SLICE;
 
 /// Adjacent slices with one owner.
 #[derive(Clone, Copy)]
@@ -66,8 +66,12 @@ pub(crate) enum Return {
 
 /// Takes a run of `slices`, which is above zero.
 pub(crate) fn claim(zone: Zone, slices: usize, comes_back: Return) -> Option<Run> {
-    if slices > MAX_SHARED_SLICES && comes_back == Return::Whole {
-        return zone.map(slices).map(|run| Run { slices, ..run });
+    if huge::is_wanted(slices) && comes_back == Return::Whole {
+        match zone.map(slices) {
+            // A low threshold can use up the system's count of mappings.
+            None if slices * SLICE <= huge::HIGHEST_THRESHOLD => {}
+            mapping => return mapping.map(|run| Run { slices, ..run }),
+        }
     }
     let (run, newly_dirty) = zone.claim(slices)?;
     purge::note_claim(slices, newly_dirty);

@@ -4,6 +4,7 @@
 //! so some are kept: never more than [`bound`], and, while pages come and go,
 //! none that stayed idle for a whole [`DELAY_MILLIS`]. The bound rises for a
 //! program that at once takes back what the bound made it give up.
+//! [`keep_idle`] replaces the rise and the delay with a figure of the program's.
 
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -11,7 +12,7 @@ use super::SLICE;
 use super::zone::Zone;
 use crate::os;
 use crate::sync::plain::{AtomicU64, AtomicUsize};
-use crate::sync::relaxed::Word;
+use crate::sync::relaxed::{Flag, Word};
 
 const KEPT_SLICES: usize = (32 << 20) / SLICE;
 const MOST_EARNED_SLICES: usize = (96 << 20) / SLICE;
@@ -32,6 +33,9 @@ struct Counts {
     /// What the bound has risen by.
     earned: Word,
     period_start: AtomicU64,
+    /// The bound before it has risen, and whether the program chose it.
+    base: AtomicUsize,
+    is_chosen: Flag,
 }
 
 static COUNTS: Counts = Counts {
@@ -43,6 +47,8 @@ static COUNTS: Counts = Counts {
     given_up_at: AtomicU64::new(0),
     earned: Word::zero(),
     period_start: AtomicU64::new(0),
+    base: AtomicUsize::new(KEPT_SLICES),
+    is_chosen: Flag::zero(),
 };
 
 fn idle() -> usize {
@@ -52,12 +58,24 @@ fn idle() -> usize {
         .saturating_sub(COUNTS.in_use.load(Relaxed))
 }
 
+pub(crate) fn idle_bytes() -> usize {
+    idle() * SLICE
+}
+
+/// Keeps up to this much free memory until a trim, or a quarter of what is in use if that is more.
+pub fn keep_idle(bytes: usize) {
+    COUNTS.is_chosen.set(true);
+    COUNTS.base.store(bytes / SLICE, Relaxed);
+    COUNTS.given_up.set(0);
+    COUNTS.earned.set(0);
+}
+
 pub(crate) fn slices_in_use() -> usize {
     COUNTS.in_use.load(Relaxed)
 }
 
 fn bound() -> usize {
-    (KEPT_SLICES + COUNTS.earned.get()).max(slices_in_use() / 4)
+    (COUNTS.base.load(Relaxed) + COUNTS.earned.get()).max(slices_in_use() / 4)
 }
 
 fn lately_given_up() -> usize {
@@ -86,15 +104,16 @@ pub(super) fn note_release(slices: usize) {
 /// Purges what is over the bound or past the delay.
 pub(super) fn if_due() {
     if idle() > bound() + COUNTS.stuck.get() {
-        COUNTS
-            .given_up
-            .set(lately_given_up() + down_to(bound() / 2));
-        COUNTS.given_up_at.store(os::coarse_millis(), Relaxed);
+        let given_up = lately_given_up() + down_to(bound() / 2);
+        if !COUNTS.is_chosen.get() {
+            COUNTS.given_up.set(given_up);
+            COUNTS.given_up_at.store(os::coarse_millis(), Relaxed);
+        }
     }
     let (now, start) = (os::coarse_millis(), COUNTS.period_start.load(Relaxed));
     if now >= start + DELAY_MILLIS && COUNTS.period_start.swap(now, Relaxed) == start {
         let unneeded = COUNTS.least_idle.get();
-        if unneeded > 0 {
+        if unneeded > 0 && !COUNTS.is_chosen.get() {
             down_to(idle().saturating_sub(unneeded));
         }
         (COUNTS.earned).set(COUNTS.earned.get().saturating_sub(unneeded));
