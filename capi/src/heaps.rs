@@ -11,8 +11,8 @@ use crate::areas::{self, Lease};
 use crate::attributes::Attributes;
 use crate::failure::{self, Failure, status};
 use crate::stack::{self, Owner};
+use crate::startup;
 use crate::table::{Held, Kind, Refusal, Table, Token};
-use crate::{startup, stdio};
 
 /// `HPDEFAULT`.
 pub(crate) const DEFAULT: Token = Token::from_bits(1);
@@ -118,7 +118,6 @@ unsafe extern "C" fn hpcreatenamed(attributes: Option<&Attributes>, name: *const
             let name = unsafe { CStr::from_ptr(name) }.to_str();
             builder = builder.name(name.map_err(|_| Failure::invalid(c"the name is not UTF-8"))?);
         }
-        stdio::allocate_buffers();
         let created = Created {
             lease: attributes.area().map(Lease::new).transpose()?,
             heap: builder.build()?,

@@ -23,5 +23,4 @@ mod report;
 mod signals;
 mod stack;
 pub mod startup;
-pub mod stdio;
 mod table;

@@ -17,7 +17,7 @@ cases! {
         every_function_follows_the_heap_stack,
         malloc_follows_arenas_and_signal_scopes,
         a_heap_may_live_in_a_block_of_another,
-        stdout_survives_the_heap_of_its_first_use,
+        copies_of_strings_follow_the_heap_stack,
         the_librarys_own_memory_stays_out_of_a_pushed_heap,
         zero_sizes_and_null_act_as_in_glibc,
         impossible_sizes_give_enomem_and_keep_the_block,
@@ -28,6 +28,41 @@ cases! {
         handlers_may_call_malloc,
         the_child_of_a_fork_allocates_while_the_parents_threads_were,
         exiting_threads_allocate_to_the_end_and_leave_nothing,
+    ]
+}
+
+cases! {
+    glibc, [Malloc], [
+        a_threads_records,
+        the_values_of_pthread_keys,
+        the_loaders_records,
+        locales_and_converters,
+        the_environment_and_the_time_zone,
+        handlers_for_exit_and_fork,
+        streams_and_their_buffers,
+        standard_streams_that_were_replaced,
+        a_heap_needs_no_standard_stream,
+        an_entered_arena_does_not_keep_its_heap,
+        a_full_heap_does_not_stop_glibc,
+        a_buffer_that_glibc_grows_stays_in_the_callers_heap,
+        a_heap_from_before_every_constructor,
+    ]
+}
+
+cases! {
+    tuning, [Malloc], [
+        mallinfo_follows_the_blocks_of_every_heap,
+        mallinfo_counts_an_arenas_pages_once,
+        the_ints_of_mallinfo_do_not_wrap,
+        malloc_stats_writes_to_the_stream_that_is_stderr_now,
+        malloc_info_lists_the_heaps_as_xml,
+        the_reports_are_no_cancellation_points,
+        malloc_trim_says_that_it_returned_free_memory,
+        malloc_trim_reaches_the_pushed_heap,
+        a_low_trim_threshold_returns_memory_at_once,
+        a_negative_trim_threshold_keeps_memory_until_malloc_trim,
+        the_mmap_settings_choose_the_blocks_with_a_mapping_of_their_own,
+        mallopt_refuses_what_it_cannot_do,
     ]
 }
 
@@ -52,11 +87,31 @@ fn checks_under(value: &str) -> ([bool; 2], String) {
 
 #[test]
 fn it_exports_the_headers_and_the_malloc_family() {
-    let family = "aligned_alloc calloc cfree free free_aligned_sized free_sized malloc malloc_trim \
-                  malloc_usable_size memalign posix_memalign pvalloc realloc reallocarray valloc";
+    let family = "aligned_alloc calloc cfree free free_aligned_sized free_sized mallinfo mallinfo2 \
+                  malloc malloc_info malloc_stats malloc_trim malloc_usable_size mallopt memalign \
+                  posix_memalign pvalloc realloc reallocarray strdup strndup valloc wcsdup";
     let mut expected = declared();
     expected.extend(family.split(' ').map(str::to_owned));
     assert_eq!(exported(LIBRARY), expected);
+}
+
+/// The kernel then gives no address for the loader, and the program holds copies of some of
+/// glibc's symbols.
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn glibc_is_found_in_a_fixed_program_that_the_loader_starts() {
+    let fixed = program("glibc", Link::Malloc, &["-fno-pie", "-no-pie"]);
+    for case in ["the_loaders_records", "streams_and_their_buffers"] {
+        let mut loader = Command::new("/lib64/ld-linux-x86-64.so.2");
+        passes(loader.arg(fixed.get_program()).arg(case));
+    }
+}
+
+#[test]
+fn a_program_with_its_own_malloc_gets_only_its_own_blocks() {
+    let mut command = program("own_malloc", Link::Nothing, &[]);
+    command.env("LD_PRELOAD", library(LIBRARY));
+    passes(command.arg("what_glibc_builds_on_malloc_uses_the_programs"));
 }
 
 #[test]

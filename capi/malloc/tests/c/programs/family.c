@@ -2,6 +2,7 @@
 #include <malloc.h>
 #include <sys/wait.h>
 #include <tenure.h>
+#include <wchar.h>
 
 #include "check.h"
 #include "storm.h"
@@ -66,11 +67,20 @@ CASE(a_heap_may_live_in_a_block_of_another)
     }
 }
 
-CASE(stdout_survives_the_heap_of_its_first_use)
+CASE(copies_of_strings_follow_the_heap_stack)
 {
     HEAPID heap = heap_with(0);
-    CHECK(hppush(heap) == 0 && puts("first") >= 0 && getchar() == EOF && hppop() == 0);
-    CHECK(stats_of(heap).live_blocks == 0 && hpdestroy(heap) == 0);
+    char unterminated[] = {'a', 'b', 'c'};
+    CHECK(hppush(heap) == 0);
+    CHECK(strcmp(strdup("text"), "text") == 0 && strcmp(strdup(""), "") == 0);
+    CHECK(strcmp(strndup("text", huge), "text") == 0 && strcmp(strndup("text", 0), "") == 0);
+    CHECK(strcmp(strndup(unterminated, 3), "abc") == 0 && wcscmp(wcsdup(L"wide"), L"wide") == 0);
+    CHECK(stats_of(heap).live_blocks == 6 && hplimit(heap, 0) == 0);
+    while (strdup("text"))
+        ;
+    FAILS(strdup("text"), NULL, ENOMEM);
+    FAILS(strndup("text", 4), NULL, ENOMEM);
+    FAILS(wcsdup(L"w"), NULL, ENOMEM);
 }
 
 CASE(the_librarys_own_memory_stays_out_of_a_pushed_heap)
