@@ -65,6 +65,10 @@ impl HeapBuilder {
     }
 
     /// Makes every block, and the new part of every grown block, read as zero.
+    ///
+    /// Any thread may resize such a block within the heap, even if the heap is not
+    /// [shared](Self::shared). A block that moves in from another heap keeps all its
+    /// [usable bytes](crate::usable_size), and its new part follows those.
     pub const fn zeroed(mut self, zeroed: bool) -> Self {
         self.config.is_zeroed = zeroed;
         self

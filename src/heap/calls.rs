@@ -74,6 +74,7 @@ pub unsafe fn usable_size<T>(block: Ptr<T>) -> usize {
 ///
 /// If the block has to move and the caller may not allocate in its heap
 /// (another thread's, or an arena outside its `eval`), it moves to the standard heap.
+/// A block of a [zeroed](crate::HeapBuilder::zeroed) heap stays in that heap, whichever thread resizes it.
 ///
 /// # Errors
 ///

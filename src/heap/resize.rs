@@ -176,7 +176,12 @@ pub(super) unsafe fn resize(
         return stay();
     }
 
-    let (heap, access) = target.map_or_else(|| near(owner), |target| (target, Access::Handle));
+    let (heap, access) = match target {
+        Some(target) => (target, Access::Handle),
+        // In the standard heap, this growth and every later one would show old bytes.
+        None if owner.config().is_zeroed && !owner.admits_thread() => (owner, Access::Block),
+        None => near(owner),
+    };
     let order = Order { access, ..order };
     // SAFETY: the live block or the caller keeps the heap alive.
     let moved = unsafe { heap.fill_order(with_room_to_grow(layout, usable, heap), order) };

@@ -10,7 +10,7 @@ use super::config::{Checks, Growth, Reclaim};
 use super::error::{AllocCause, AllocError};
 use super::guard::{self, Guarded};
 use super::hold::Hold;
-use super::order::{Order, Purpose};
+use super::order::{Access, Order, Purpose};
 use super::record::{HeapCore, bar};
 use super::stock::History;
 use super::{retired, standard, watch};
@@ -74,7 +74,8 @@ impl HeapCore {
 
     #[inline]
     fn admit(&self, layout: Layout, order: Order) -> Result<(), AllocError> {
-        if !self.admits_thread() {
+        // Whoever comes with a block has chosen the heap already.
+        if !self.admits_thread() && order.access == Access::Handle {
             return Err(AllocCause::WrongThread.into());
         }
         if layout.size() > MAX_BYTES || layout.align() > MAX_BYTES {

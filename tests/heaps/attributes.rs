@@ -138,6 +138,64 @@ fn a_zeroed_heap_clears_the_tail_of_a_grown_block() {
     }
 }
 
+/// Leaves old bytes where the next block of this size will be.
+fn soil(heap: &Heap, size: usize) {
+    Block::new(heap, size);
+}
+
+#[test]
+fn a_zeroed_heaps_block_grows_zeroed_each_time_on_any_thread() {
+    for shared in [true, false] {
+        let builder = Heap::builder().zeroed(true).shared(shared);
+        let heap = builder.build().unwrap();
+        let mut block = Block::new(&heap, 100);
+        let grow = || {
+            for size in [900, 30, 40, 5000, 100 * KIB, MIB, HUGE, HUGE + MIB, 20, 60] {
+                soil(Heap::standard(), size);
+                block.growing_zeroed(true).resize(bytes(size)).unwrap();
+                assert!(heap.contains(block.ptr()));
+            }
+            assert_eq!(Block::try_new(&heap, bytes(60)).is_ok(), shared);
+        };
+        thread::scope(|scope| scope.spawn(grow).join()).unwrap();
+        drop(block);
+        assert_empty_and_valid(&heap);
+    }
+}
+
+#[test]
+fn grow_zeroed_shows_no_old_bytes_in_a_heap_or_an_arena() {
+    use allocator_api2::alloc::Allocator;
+
+    fn grow_in_steps(allocator: impl Allocator) {
+        let mut size = 3;
+        let mut block = allocator.allocate(bytes(size)).unwrap().cast::<u8>();
+        for new in [9, 100, 110, 5000, 100 * KIB, 101 * KIB] {
+            // SAFETY: the block is live and of `size` bytes, and then of `new`.
+            let contents = unsafe {
+                block.write_bytes(0xEE, size);
+                let grown = allocator.grow_zeroed(block, bytes(size), bytes(new));
+                block = grown.unwrap().cast();
+                std::slice::from_raw_parts(block.as_ptr(), new)
+            };
+            assert!(is_all(&contents[..size], 0xEE) && is_all(&contents[size..], 0));
+            size = new;
+        }
+        // SAFETY: the block is live and of `size` bytes.
+        unsafe {
+            block.write_bytes(0xEE, size);
+            allocator.deallocate(block, bytes(size));
+        }
+    }
+
+    let (heap, mut arena) = (Heap::new().unwrap(), tenure::Arena::new());
+    for _ in 0..3 {
+        grow_in_steps(&heap);
+        grow_in_steps(&arena);
+        arena.reset();
+    }
+}
+
 #[test]
 fn a_fixed_heap_is_nine_tenths_usable_and_never_grows() {
     for size in [
