@@ -5,7 +5,7 @@ pub use crate::ffi::plain::set_errno;
 pub use crate::heap::rig;
 pub use crate::heap::{
     install as install_standard, install_or_abort as install_standard_or_abort, library, malloc,
-    malloc_zeroed, totals,
+    malloc_zeroed, smallest_fixed_heap, totals,
 };
 pub use crate::os::abort_with;
 pub use crate::os::cancel::without_cancellation;

@@ -5,6 +5,7 @@ use core::mem::MaybeUninit;
 use core::ops::Range;
 use core::{ptr, slice};
 
+use tenure::__private::smallest_fixed_heap;
 use tenure::{Checks, Growth, Heap, HeapBuilder, Location};
 
 use crate::failure::Failure;
@@ -25,6 +26,7 @@ const ABOVE: c_char = 3;
 const RESIDENT: c_char = 4;
 
 const DEFAULT_BYTES: c_uint = 4096;
+const SLICE_BYTES: usize = 16 << 10;
 const SHARED_SUBPOOL: c_int = 131;
 const UNSHARED_SUBPOOL: c_int = 13;
 
@@ -151,10 +153,12 @@ impl Attributes {
             .location(location);
         let bytes = self.initial as usize;
         if self.area.is_null() {
-            return Ok(if bytes > 0 {
-                builder.initial(bytes)
-            } else {
-                builder
+            // Below 16 MiB there is no room to set a page aside for each size.
+            let takes_pages_ahead = growth == Growth::Fixed && location != Location::Below16M;
+            return Ok(match bytes {
+                0 => builder,
+                ..SLICE_BYTES if takes_pages_ahead => smallest_fixed_heap(builder),
+                _ => builder.initial(bytes),
             });
         }
         let area = self.area.cast::<MaybeUninit<u8>>();

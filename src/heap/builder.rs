@@ -5,6 +5,7 @@ use core::mem::MaybeUninit;
 
 use super::config::{Checks, Config, Growth, Location, Name, Reclaim};
 use super::handle::Heap;
+use crate::space::SLICE;
 
 /// The attributes of a heap that is yet to be built. [`Heap::builder`] makes one.
 ///
@@ -191,4 +192,14 @@ impl fmt::Debug for HeapBuilder {
             .field("limit", &self.limit)
             .finish_non_exhaustive()
     }
+}
+
+/// Makes a fixed heap that holds one slice's worth of blocks, in any mix of sizes.
+///
+/// Each size class needs a page, so the heap takes a slice for each class that can be live at once.
+pub fn smallest_fixed_heap(builder: HeapBuilder) -> HeapBuilder {
+    const SLICES: usize = 40;
+    let mut builder = builder.growth(Growth::Fixed).initial(SLICES * SLICE);
+    builder.config.live_limit = Some(SLICE);
+    builder
 }

@@ -132,6 +132,8 @@ pub(crate) struct Config {
     pub(super) location: Location,
     pub(super) growth: Growth,
     pub(super) soft_limit: Option<usize>,
+    /// Bounds the bytes of live blocks, give or take what lanes have cached. The check sums every lane.
+    pub(super) live_limit: Option<usize>,
     pub(super) subpool: u8,
     pub(super) is_shared: bool,
     pub(super) is_zeroed: bool,
@@ -156,6 +158,7 @@ impl Config {
         location: Location::Anywhere,
         growth: Growth::By(1),
         soft_limit: None,
+        live_limit: None,
         subpool: Self::SHARED_SUBPOOL,
         is_shared: true,
         is_zeroed: false,

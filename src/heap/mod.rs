@@ -47,7 +47,7 @@ mod thread;
 mod validate;
 mod watch;
 
-pub use builder::HeapBuilder;
+pub use builder::{HeapBuilder, smallest_fixed_heap};
 pub use calls::{alloc, free, malloc, malloc_zeroed, realloc, usable_size};
 pub use config::{Checks, Growth, Location, Reclaim};
 pub use error::{AllocCause, AllocError, HeapError};

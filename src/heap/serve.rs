@@ -81,6 +81,10 @@ impl HeapCore {
         if layout.size() > MAX_BYTES || layout.align() > MAX_BYTES {
             return Err(AllocCause::TooLarge.into());
         }
+        let is_past = |limit| self.sum_of_lanes().live_bytes + layout.size() > limit;
+        if self.config().live_limit.is_some_and(is_past) {
+            return Err(AllocCause::Exhausted.into());
+        }
         let gate = self.gate.load(Relaxed);
         let count_down = || {
             self.countdown

@@ -168,6 +168,58 @@ CASE(a_heap_with_an_overflow_outgrows_its_area)
     CHECK(large && hpcontains(heap, large) == 1);
 }
 
+CASE(the_defaults_serve_any_size)
+{
+    _heap_attr attr = defaults();
+    HEAPID heap = hpcreate(&attr);
+    for (size_t size = 1; size < 64 * MIB; size += size / 2 + 1) {
+        char *block = hpalloc(heap, size);
+        CHECK(block && hpcontains(heap, block + size - 1) == 1);
+    }
+    CHECK(hpdestroy(heap) == 0);
+}
+
+CASE(the_default_initial_serves_mixed_sizes_without_overflow)
+{
+    _heap_attr attr = defaults();
+    attr.overflow = 0;
+    HEAPID heap = hpcreate(&attr);
+    _heap_stats first, last;
+    CHECK(hpstats(heap, &first) == 0);
+    /* Each round takes ever larger blocks, until their sizes would pass `initial`. */
+    for (size_t step = 1; step <= attr.initial; step += step / 4 + 1) {
+        void *blocks[128];
+        size_t count = 0;
+        for (size_t size = step, sum = step; sum <= attr.initial; size += step, sum += size)
+            CHECK((blocks[count++] = hpalloc(heap, size)));
+        while (count > 0)
+            hpfree(blocks[--count]);
+    }
+    FAILS(hpalloc(heap, 20 * KIB), NULL, ENOMEM);
+    size_t count = 0;
+    while (hpalloc(heap, KIB))
+        count++;
+    CHECK(errno == ENOMEM && strstr(hperror(), "overflow") && count >= 16 && count <= 32);
+    CHECK(hpstats(heap, &last) == 0 && last.held_bytes == first.held_bytes);
+}
+
+static void *grow_by_steps(void *block)
+{
+    for (size_t size = 64; size < MIB; size *= 4) {
+        hpfree(memset(hpalloc(HPDEFAULT, 4 * size), 0xff, 4 * size));
+        CHECK((block = hprealloc(HPDEFAULT, block, 4 * size)));
+        CHECK(is_filled(block, 0, 4 * size));
+    }
+    return block;
+}
+
+CASE(zeroed_memory_grows_zeroed_on_another_thread)
+{
+    pthread_t thread;
+    CHECK(pthread_create(&thread, NULL, grow_by_steps, hpalloc(heap_with(HPATTR_ZERO), 64)) == 0);
+    CHECK(pthread_join(thread, NULL) == 0);
+}
+
 CASE(zeroed_memory_is_zero_when_reused)
 {
     HEAPID zero = heap_with(HPATTR_ZERO), plain = heap_with(0);
