@@ -14,11 +14,11 @@ use tenure::__private::default_is_standard;
 /// Before glibc 2.34, these held parts of what `libc.so.6` has now.
 const OLD_PARTS: [&[u8]; 3] = [b"/libpthread.so.0", b"/libdl.so.2", b"/librt.so.1"];
 
-/// The start and the end of the code of each of glibc's objects. None is ever unloaded.
+/// The start and the length of the code of each of glibc's objects. None is ever unloaded.
 static CODE: [[AtomicUsize; 2]; 2 + OLD_PARTS.len()] =
     [const { [const { AtomicUsize::new(0) }; 2] }; 2 + OLD_PARTS.len()];
-/// How many entries of `CODE` are set. Zero until [`find_glibc`] has run.
-static FOUND: AtomicUsize = AtomicUsize::new(0);
+/// The lowest address in `CODE`, or zero until that is filled. The program's own code is usually below it.
+static LOWEST: AtomicUsize = AtomicUsize::new(0);
 
 /// The return address of a call.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -27,35 +27,38 @@ pub(crate) struct Caller(usize);
 
 impl Caller {
     /// The caller on an architecture without stubs. It may be glibc, and so counts as glibc.
-    pub(crate) const UNKNOWN: Self = Self(0);
+    pub(crate) const UNKNOWN: Self = Self(usize::MAX);
 
     /// Whether the call must use the standard heap in place of the thread's default.
     #[inline(always)]
     pub(crate) fn skips_the_stack(self) -> bool {
-        !default_is_standard() && self.is_glibc()
+        self.0 >= LOWEST.load(Relaxed) && !default_is_standard() && self.is_glibc()
     }
 
-    #[inline]
+    #[inline(never)]
     fn is_glibc(self) -> bool {
         // ORDERING: Acquire pairs with the Release in `find_glibc`, and shows `CODE`.
-        let found = match FOUND.load(Acquire) {
+        if LOWEST.load(Acquire) == 0 {
             // The program has pushed a heap before our constructor ran.
-            0 => find_glibc(),
-            found => found,
-        };
-        let is_inside = |[start, end]: &[AtomicUsize; 2]| {
-            (start.load(Relaxed)..end.load(Relaxed)).contains(&self.0)
-        };
-        self == Self::UNKNOWN || CODE.iter().take(found).any(is_inside)
+            find_glibc();
+        }
+        for [start, length] in &CODE {
+            match length.load(Relaxed) {
+                0 => break,
+                length if self.0.wrapping_sub(start.load(Relaxed)) < length => return true,
+                _ => {}
+            }
+        }
+        self == Self::UNKNOWN
     }
 }
 
-/// Fills `CODE`, and returns the number of entries. Racing callers store the same values.
+/// Fills `CODE` from the front. Racing callers store the same values.
 ///
 /// It takes a lock of the loader, so the constructor calls it before any handler has to.
 #[cold]
 #[inline(never)]
-pub(crate) fn find_glibc() -> usize {
+pub(crate) fn find_glibc() {
     unsafe extern "C" fn visit(
         object: *mut libc::dl_phdr_info,
         _: usize,
@@ -63,9 +66,9 @@ pub(crate) fn find_glibc() -> usize {
     ) -> c_int {
         // SAFETY: the loader describes a loaded object, and passes our counter on.
         let (code, found) = unsafe { (code_of_glibc(&*object), &mut *found.cast::<usize>()) };
-        if let (Some(code), Some([start, end])) = (code, CODE.get(*found)) {
+        if let (Some(code), Some([start, length])) = (code, CODE.get(*found)) {
             start.store(code.start, Relaxed);
-            end.store(code.end, Relaxed);
+            length.store(code.len(), Relaxed);
             *found += 1;
         }
         0
@@ -74,9 +77,12 @@ pub(crate) fn find_glibc() -> usize {
     let mut found = 0_usize;
     // SAFETY: `visit` takes the pointer for what it is.
     unsafe { libc::dl_iterate_phdr(Some(visit), ptr::from_mut(&mut found).cast()) };
+    let starts = CODE
+        .iter()
+        .take(found)
+        .map(|[start, _]| start.load(Relaxed));
     // ORDERING: Release pairs with the Acquire in `is_glibc`.
-    FOUND.store(found, Release);
-    found
+    LOWEST.store(starts.min().unwrap_or(usize::MAX), Release);
 }
 
 /// The addresses of an object's code, if the object is part of glibc.
