@@ -177,6 +177,48 @@ fn child_of_two_parents_against_the_finalize_of_one() {
 }
 
 #[test]
+fn refused_child_against_its_parents_finalize_and_last_borrower() {
+    static REFUSED: Outcomes = Outcomes::new();
+    model(|| {
+        let ((parent, count), queue) = (counted(), Queue::new());
+        let borrow = parent.get().unwrap();
+        let closer = beside(&parent, |parent| parent.finalize().unwrap());
+        let seen = count.clone();
+        let builder = ForeignBuilder::new().parent(&parent).run_on(&queue);
+        let child = builder.build((), move |()| assert_eq!(seen.get(), 0));
+        REFUSED.note(child.is_err());
+        drop(borrow);
+        closer.join().unwrap();
+        assert_eq!((queue.drain(), count.get()), (1, 1));
+    });
+    REFUSED.assert_both("the child was refused");
+}
+
+#[test]
+fn refused_child_against_the_finalize_of_an_unborrowed_parent() {
+    model(|| {
+        let (parent, count) = counted();
+        let closer = beside(&parent, |parent| parent.finalize().unwrap());
+        drop(ForeignBuilder::new().parent(&parent).build((), drop));
+        closer.join().unwrap();
+        assert_eq!(count.get(), 1);
+    });
+}
+
+#[test]
+fn wait_for_a_child_ends_after_it_has_released_its_parent() {
+    model(|| {
+        let (parent, count) = counted();
+        let child = parent.child((), |(), parent| _ = parent.get()).unwrap();
+        let closer = beside(&child, |child| child.finalize().unwrap());
+        child.wait_finalized(PATIENCE).unwrap();
+        assert_eq!(parent.finalize().unwrap(), Finalization::Done);
+        assert_eq!(count.get(), 1);
+        closer.join().unwrap();
+    });
+}
+
+#[test]
 fn two_first_children_share_one_family() {
     model(|| {
         let (parent, count) = counted();

@@ -11,8 +11,8 @@ use super::payload::{Finalized, Outside};
 use super::pointer::ForeignPtr;
 use super::queue::Queue;
 use super::unique::Unique;
-use crate::heap::{self, Heap, in_library};
-use crate::object::{FinalizerResult, Hold, Object, Payload, Plan, Refusal, may_block};
+use crate::heap::{self, AllocCause, AllocError, Heap};
+use crate::object::{FinalizerResult, Hold, Library, LibraryVec, Object, Payload, Plan, Refusal};
 
 /// Makes a [`ForeignPtr`] with more than a value and a finalizer. It is still one allocation.
 ///
@@ -34,23 +34,37 @@ use crate::object::{FinalizerResult, Hold, Object, Payload, Plan, Refusal, may_b
 ///
 /// # Signal safety
 ///
-/// Inside a scope, a build with `at_exit` or a second parent fails with [`Refusal::InScope`].
-#[derive(Debug, Default)]
+/// Inside a scope, a build with `at_exit` fails with [`Refusal::InScope`].
+#[derive(Debug)]
 #[must_use]
 pub struct ForeignBuilder<'a> {
     heap: Option<&'a Heap>,
     first_parent: Option<&'a Object>,
-    other_parents: Vec<&'a Object>,
+    other_parents: LibraryVec<&'a Object>,
     queue: Option<&'a Queue>,
     label: Option<&'static str>,
     at_exit: bool,
     refusal: Option<Refusal>,
 }
 
+impl Default for ForeignBuilder<'_> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
 impl<'a> ForeignBuilder<'a> {
     /// A builder for a plain object in the default heap.
     pub fn new() -> Self {
-        Self::default()
+        Self {
+            heap: None,
+            first_parent: None,
+            other_parents: LibraryVec::new_in(Library),
+            queue: None,
+            label: None,
+            at_exit: false,
+            refusal: None,
+        }
     }
 
     /// Allocates the object in `heap`.
@@ -65,10 +79,10 @@ impl<'a> ForeignBuilder<'a> {
         let parent = parent.object();
         if self.first_parent.is_none() {
             self.first_parent = Some(parent);
-        } else if let Err(refusal) = may_block() {
-            self.refusal = Some(refusal);
+        } else if self.other_parents.try_reserve(1).is_ok() {
+            self.other_parents.push(parent);
         } else {
-            in_library(|| self.other_parents.push(parent));
+            self.refusal = Some(AllocError::from(AllocCause::OutOfMemory).into());
         }
         self
     }
@@ -100,7 +114,8 @@ impl<'a> ForeignBuilder<'a> {
     /// # Errors
     ///
     /// Fails if the heap has no room or a parent is closed. The value is then
-    /// finalized, on the queue if there is one, so nothing leaks.
+    /// finalized, on the queue if there is one, so nothing leaks. Each parent
+    /// waits for that, unless it was already closed and had no borrower.
     #[track_caller]
     pub fn build<T, F, R>(self, value: T, finalizer: F) -> Result<ForeignPtr<T>, BuildError>
     where
@@ -157,7 +172,7 @@ impl<'a> ForeignBuilder<'a> {
             ..Plan::default()
         };
         let heap = self.heap.map_or_else(heap::default_core, Heap::core);
-        let holds = parents.map(|parent| parent.hold().ok());
+        let holds = parents.map(|parent| parent.hold_until_finalized());
         // SAFETY: either heap has a handle, and the plan counts the parents.
         unsafe { Object::build(heap, plan, holds, payload, self.refusal) }
     }
@@ -246,7 +261,7 @@ unsafe impl Sync for BuildError {}
 impl BuildError {
     #[track_caller]
     fn handing_back<U: Send + 'static>(value: U) -> Self {
-        let value = Unique::try_new(value).ok().map(|value| {
+        let value = Unique::new_in(value, heap::library()).ok().map(|value| {
             let (address, hold) = value.into_parts();
             // SAFETY: this is the same whole value.
             unsafe { Unique::<dyn Any + Send>::from_parts(address, hold) }
@@ -262,7 +277,7 @@ impl BuildError {
 
     /// The value given to [`child`](ForeignPtr::child) on a closed parent, if it is a `U`.
     ///
-    /// A value that is not taken is dropped with the error, or at once if the heap had no room.
+    /// A value that is not taken is dropped with the error.
     pub fn take_value<U: 'static>(&mut self) -> Option<U> {
         let (address, hold) = self
             .value

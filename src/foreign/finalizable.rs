@@ -67,7 +67,8 @@ pub trait Finalizable {
         self.object().finalize()
     }
 
-    /// Waits until the object's finalizers have run. It does not start them.
+    /// Waits until the object's finalizers have run and it has let go of its parents.
+    /// It does not start them.
     ///
     /// # Errors
     ///

@@ -1,15 +1,18 @@
 //! [`Queue`], which chooses the thread that finalizes.
 
-use core::fmt;
 use core::panic::{RefUnwindSafe, UnwindSafe};
-use core::sync::atomic::Ordering::{Acquire, Release};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::time::Duration;
+use core::{fmt, mem};
 use std::sync::Arc;
 
 use crate::heap::in_library;
-use crate::object::{QueueCore, may_block};
-use crate::sync::AtomicBool;
+use crate::object::{QueueCore, defer, may_block};
+use crate::os::cancel::without_cancellation;
+use crate::os::process_id;
+use crate::os::thread::ThreadId;
 use crate::sync::lock::thread::{self, JoinHandle};
+use crate::sync::{AtomicBool, plain};
 
 /// How long a spawned queue's thread sleeps before it looks for what scopes have posted.
 const POLL: Duration = Duration::from_millis(20);
@@ -45,9 +48,63 @@ struct Owner {
     worker: Option<Worker>,
 }
 
+/// The thread of a spawned queue.
 struct Worker {
-    stop: Arc<AtomicBool>,
+    control: Arc<Control>,
     thread: JoinHandle<()>,
+    /// The thread does not exist in the child of a `fork`.
+    process: u32,
+}
+
+struct Control {
+    stop: AtomicBool,
+    /// The thread's identity, or zero until it starts. Only that thread can read its own here.
+    thread: plain::AtomicUsize,
+}
+
+impl Worker {
+    fn start(queue: Arc<QueueCore>) -> Self {
+        let control = Arc::new(Control {
+            stop: AtomicBool::new(false),
+            thread: plain::AtomicUsize::new(0),
+        });
+        let ours = Arc::clone(&control);
+        let work = move || {
+            ours.thread.store(ThreadId::current().get(), Relaxed);
+            // ORDERING: Acquire pairs with `Worker::stop`, and shows what was posted before.
+            // No model can fail without it, because the exchange in `shut` misses an earlier
+            // post only if that post sees a later store, which loom never allows.
+            while !ours.stop.load(Acquire) {
+                queue.drain(usize::MAX);
+                queue.bell.wait(POLL);
+            }
+            queue.shut();
+        };
+        let named = thread::Builder::new().name("tenure-queue".to_owned());
+        Self {
+            control,
+            thread: named.spawn(work).expect("cannot start a queue's thread"),
+            process: process_id(),
+        }
+    }
+
+    /// Has the queue shut, and waits for that if the caller may.
+    fn stop(self, queue: &QueueCore) {
+        // ORDERING: Release pairs with the thread's load. No model can fail without it, because
+        // loom never lets an earlier post see the mailbox as the thread later shuts it.
+        self.control.stop.store(true, Release);
+        if self.process != process_id() {
+            // The C library has taken the thread's record back, so even detaching would be wrong.
+            mem::forget(self.thread);
+            queue.shut();
+        } else if may_block().is_ok() {
+            queue.bell.ring();
+            if self.control.thread.load(Relaxed) != ThreadId::current().get() {
+                // Finalizers' panics are caught before they could end the thread.
+                drop(without_cancellation(|| self.thread.join()));
+            }
+        }
+    }
 }
 
 impl Queue {
@@ -60,7 +117,8 @@ impl Queue {
     /// A queue with a thread of its own that drains it.
     ///
     /// Scopes wake nobody, so the thread also looks every 20 ms. Dropping the
-    /// last clone waits for the thread to finish what has been posted.
+    /// last clone waits for the thread to finish what has been posted. The child of a
+    /// `fork` has no such thread, so there the queue behaves like one from [`new`](Self::new).
     ///
     /// # Panics
     ///
@@ -68,21 +126,7 @@ impl Queue {
     pub fn spawn() -> Self {
         let core = QueueCore::new(None);
         in_library(|| {
-            let stop = Arc::new(AtomicBool::new(false));
-            let (queue, stopped) = (Arc::clone(&core), Arc::clone(&stop));
-            let work = move || {
-                // ORDERING: Acquire pairs with `Owner::drop`, and shows what was posted before.
-                // No model can fail without it, because the exchange in `shut` misses an earlier
-                // post only if that post sees a later store, which loom never allows.
-                while !stopped.load(Acquire) {
-                    queue.drain(usize::MAX);
-                    queue.bell.wait(POLL);
-                }
-                queue.shut();
-            };
-            let named = thread::Builder::new().name("tenure-queue".to_owned());
-            let thread = named.spawn(work).expect("cannot start a queue's thread");
-            let worker = Some(Worker { stop, thread });
+            let worker = Some(Worker::start(Arc::clone(&core)));
             Self(Arc::new(Owner { core, worker }))
         })
     }
@@ -105,8 +149,8 @@ impl Queue {
 
     /// Has `waker` called after each post from normal code, and now if objects are waiting.
     ///
-    /// It runs on the posting thread, and should only nudge whoever drains. A post
-    /// from inside a scope does not call it.
+    /// It runs on the posting thread, never under a [`MutVar`](crate::MutVar)'s lock, and should
+    /// only nudge whoever drains. A post from inside a scope does not call it.
     pub fn set_waker(&self, waker: impl Fn() + Send + Sync + 'static) {
         self.core().set_waker(waker);
     }
@@ -120,18 +164,16 @@ impl Default for Queue {
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        let Some(worker) = self.worker.take() else {
-            return self.core.shut();
+        let (core, worker) = (Arc::clone(&self.core), self.worker.take());
+        let end = move || match worker {
+            Some(worker) => worker.stop(&core),
+            None => core.shut(),
         };
-        // ORDERING: Release pairs with the thread's load. No model can fail without it, because
-        // loom never lets an earlier post see the mailbox as the thread later shuts it.
-        worker.stop.store(true, Release);
+        // The finalizers that this waits for may need a lock that the caller holds.
         if may_block().is_ok() {
-            self.core.bell.ring();
-            if in_library(thread::current).id() != worker.thread.thread().id() {
-                // Finalizers' panics are caught before they could end the thread.
-                drop(worker.thread.join());
-            }
+            defer(end);
+        } else {
+            end();
         }
     }
 }

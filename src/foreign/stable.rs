@@ -12,7 +12,7 @@ use super::Invariant;
 use super::borrow::OwnedRef;
 use super::pointer::ForeignPtr;
 use super::unique::Unique;
-use crate::object::{Object, Refusal, Rejected, locked, may_block};
+use crate::object::{Library, LibraryVec, Object, Refusal, Rejected, locked, may_block};
 use crate::os::abort_with;
 use crate::ptr::Ptr;
 use crate::sync::global;
@@ -38,12 +38,15 @@ struct Slot {
 }
 
 struct Table {
-    slots: Vec<Slot>,
-    vacant: Vec<u32>,
+    slots: LibraryVec<Slot>,
+    vacant: LibraryVec<u32>,
 }
 
 global! {
-    static TABLE: Mutex<Table> = Mutex::new(Table { slots: Vec::new(), vacant: Vec::new() });
+    static TABLE: Mutex<Table> = Mutex::new(Table {
+        slots: LibraryVec::new_in(Library),
+        vacant: LibraryVec::new_in(Library),
+    });
 }
 
 impl Table {

@@ -3,7 +3,8 @@
 //! # Invariants
 //!
 //! - Exactly one thread sets `CLOSED`. It is the closer, and it moves the count of
-//!   borrowers to `stragglers`, which refused borrows do not touch.
+//!   borrowers to `stragglers`, which refused borrows do not touch. A late
+//!   borrower may join that count for as long as it is not zero.
 //! - Whoever takes `stragglers` to zero makes the one `Finalize` job.
 //! - A child borrows its parent, so an object with no borrower has no children.
 
@@ -17,7 +18,8 @@ use super::job::{Job, Step};
 use super::roster::Roster;
 use super::state::State;
 use super::teardown::{self, Caller};
-use crate::heap::{self, AllocError, in_library};
+use super::{Library, LibraryVec};
+use crate::heap::{self, AllocError};
 use crate::os::scope::Scope;
 use crate::sync::AtomicPtr;
 
@@ -106,11 +108,16 @@ fn close(object: Raw) -> Closing {
     if before.has(State::CLOSED) {
         return Closing::Already;
     }
-    if before.borrows() == 0 {
+    let stragglers = &object.header().stragglers;
+    // With no handle left, nobody can be in `hold_until_finalized`.
+    // ORDERING: Acquire pairs with `leave`, for a late borrower that has come and gone.
+    let refuse_late_borrowers =
+        || stragglers.compare_exchange(Header::UNCOUNTED, 0, Acquire, Relaxed);
+    if before.borrows() == 0 && (before.handles() == 0 || refuse_late_borrowers().is_ok()) {
         return Closing::Unborrowed;
     }
     let excess = Header::UNCOUNTED - before.borrows() - 1;
-    object.header().stragglers.fetch_sub(excess, Relaxed);
+    stragglers.fetch_sub(excess, Relaxed);
     Closing::Borrowed
 }
 
@@ -162,18 +169,16 @@ pub(super) unsafe fn close_children(root: Raw, mut caller: Caller<'_>) {
         Enter(Object),
         Leave(Raw),
     }
-    let mut path = Vec::new();
-    let expand = |path: &mut Vec<Visit>, parent: Raw| {
+    let mut path = LibraryVec::new_in(Library);
+    let expand = |path: &mut LibraryVec<Visit>, parent: Raw| {
         // SAFETY: we are the closer of `parent`, and have not left it.
         let family = unsafe {
             (parent.header().vtable.on_close)(parent);
             parent.family()
         };
-        let children = family.map_or_else(Vec::new, |family| family.children.open_members());
-        in_library(|| {
-            path.push(Visit::Leave(parent));
-            path.extend(children.into_iter().map(Visit::Enter));
-        });
+        let children = family.map(|family| family.children.open_members());
+        path.push(Visit::Leave(parent));
+        path.extend(children.into_iter().flatten().map(Visit::Enter));
     };
     expand(&mut path, root);
     while let Some(visit) = path.pop() {
@@ -191,6 +196,22 @@ pub(super) unsafe fn close_children(root: Raw, mut caller: Caller<'_>) {
 }
 
 impl Object {
+    /// Borrows the object even if it is closed, unless its finalizers are already due.
+    ///
+    /// A build uses this on each parent, so that even a value that it refuses is finalized first.
+    pub(crate) fn hold_until_finalized(&self) -> Option<Hold> {
+        self.hold().ok().or_else(|| {
+            let object = self.raw();
+            let join = |count: u32| (count > 0).then(|| count + 1);
+            let stragglers = &object.header().stragglers;
+            stragglers.fetch_update(Relaxed, Relaxed, join).ok()?;
+            let handle = self.share();
+            object.state().add(State::BORROW, Relaxed);
+            // SAFETY: both the state and `stragglers` count the borrow, as for a clone of a hold.
+            Some(unsafe { Hold::from_counted(handle) })
+        })
+    }
+
     /// Closes the object and its descendants, and finalizes what can be finalized now.
     pub(super) fn close(&self, caller: Caller<'_>) {
         let object = self.raw();

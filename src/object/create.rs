@@ -17,6 +17,7 @@ use super::state::{AtomicState, State};
 use super::{audit, exit, teardown, tracker};
 use crate::heap::{self, AllocCause, AllocError, HeapCore, Home};
 use crate::os::process_id;
+use crate::sync::global;
 use crate::sync::plain::AtomicBool;
 
 /// The extras that an object is to have.
@@ -235,7 +236,7 @@ impl<P> Drop for Draft<P> {
 impl Object {
     /// Makes an object as planned. A failure finalizes the payload.
     ///
-    /// `parents` gives `None` for a parent that is closed. `refusal` is a
+    /// `parents` gives `None` for a parent whose finalizers are due. `refusal` is a
     /// failure that the caller has already met.
     ///
     /// # Safety
@@ -264,8 +265,8 @@ impl Object {
                 Draft::new(heap, 0)
             };
             match first {
-                // The finalizer should not run here, and only an object can be posted.
-                Err(error) if plan.queue.is_some() || !teardown::may_run_now() => {
+                // Only an object can be posted, or keep its parents waiting.
+                Err(error) if plan.is_tied() || !teardown::may_run_now() => {
                     refusal = Some(error.into());
                     Draft::with_extras(heap::library().core(), 0, &plan).or(Err(error))
                 }
@@ -275,7 +276,7 @@ impl Object {
         let mut draft = match drafted {
             Ok(draft) => draft,
             Err(error) => {
-                discard(payload, plan.label);
+                while_holding(parents, || discard(payload, plan.label));
                 return Err(error.into());
             }
         };
@@ -284,17 +285,15 @@ impl Object {
                 refusal = Some(Refusal::Closed);
                 continue;
             };
-            match parent
-                .family()
-                .map(|family| NonNull::from(&family.children))
-            {
-                // SAFETY: the plan left room, and the hold keeps the family.
-                Ok(roster) => unsafe { draft.add_seat(roster.as_ref(), Tie::Parent(parent)) },
+            let roster = NonNull::from(match parent.family() {
+                Ok(family) => &family.children,
                 Err(error) => {
-                    discard(payload, plan.label);
-                    return Err(error.into());
+                    refusal = Some(error.into());
+                    no_family()
                 }
-            }
+            });
+            // SAFETY: the plan left room, and the roster is static or the hold keeps it.
+            unsafe { draft.add_seat(roster.as_ref(), Tie::Parent(parent)) };
         }
         // SAFETY: the block has room for the payload, which the caller vouches for. With no
         // ties, only a tracked heap gives the object a seat.
@@ -317,6 +316,23 @@ impl Object {
                 Err(refusal)
             }
         }
+    }
+}
+
+/// Seats the children of parents that the system had no memory to give a family. They are
+/// refused, so nobody needs to find them.
+fn no_family() -> &'static Roster {
+    global! {
+        static ROSTER: Roster = Roster::new();
+    }
+    &ROSTER
+}
+
+/// Runs `body` while every item is alive, without allocating.
+fn while_holding<T>(mut items: impl Iterator<Item = T>, body: impl FnOnce()) {
+    match items.next() {
+        Some(_item) => while_holding(items, body),
+        None => body(),
     }
 }
 

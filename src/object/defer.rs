@@ -28,7 +28,6 @@ impl<F: FnOnce()> Payload for Deferred<F> {
 /// counts as one object for whoever drains it. A panic goes to `on_finalize_error`.
 ///
 /// Waiting takes a block of the library heap. If the system has none left, `work` runs now.
-#[allow(dead_code, reason = "no caller yet")]
 pub(crate) fn defer(work: impl FnOnce() + Send + 'static) {
     // SAFETY: the closure is `Send`.
     unsafe { abandon(Deferred(work)) };

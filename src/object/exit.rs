@@ -9,7 +9,7 @@ use super::handle::Object;
 use super::may_block;
 use super::roster::{Roster, Seat};
 use super::tracker::LiveObject;
-use crate::heap::{AllocCause, AllocError};
+use crate::heap::{AllocCause, AllocError, in_library};
 use crate::os::process_id;
 use crate::sync::{global, plain};
 
@@ -32,7 +32,8 @@ pub(super) fn install_hook() -> Result<(), Refusal> {
         return Ok(());
     }
     // SAFETY: the hook may run at any time.
-    if REGISTRANT.swap(process_id(), Relaxed) == 0 && unsafe { libc::atexit(hook) } != 0 {
+    let register = || unsafe { libc::atexit(hook) };
+    if REGISTRANT.swap(process_id(), Relaxed) == 0 && in_library(register) != 0 {
         REGISTRANT.store(0, Relaxed);
         return Err(AllocError::from(AllocCause::OutOfMemory).into());
     }

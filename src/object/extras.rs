@@ -67,6 +67,14 @@ impl Raw {
 
     /// # Safety
     ///
+    /// The ties have not been released.
+    pub(super) unsafe fn has_parents(self) -> bool {
+        // SAFETY: the condition is our own.
+        (unsafe { self.seats() }.iter()).any(|seat| matches!(seat.tie, Tie::Parent(_)))
+    }
+
+    /// # Safety
+    ///
     /// The ties are not released while the result is in use.
     pub(super) unsafe fn queue<'a>(self) -> Option<&'a Arc<QueueCore>> {
         let queue = ptr::from_ref(&*self.extras()?.queue);

@@ -5,12 +5,13 @@ use core::error::Error;
 use core::fmt::{self, Write as _};
 use core::mem::{self, ManuallyDrop};
 use core::panic::AssertUnwindSafe;
-use std::io::{self, Write as _};
 use std::panic::catch_unwind;
 use std::sync::Arc;
 
 use super::error::WrongThread;
 use crate::heap::in_library;
+use crate::os;
+use crate::sync::lock::striped;
 
 /// What a finalizer may return: `()`, or `Result<(), E>` for any `E: Display + Send + 'static`.
 #[diagnostic::on_unimplemented(
@@ -297,8 +298,7 @@ impl FinalizeError {
             guarded(move || hook(errors)).is_none()
         });
         if !is_reported {
-            // With standard error gone, there is nobody left to tell.
-            let _ = writeln!(io::stderr(), "tenure: {self}");
+            os::write_error(in_library(|| format!("tenure: {self}\n")).as_bytes());
         }
     }
 }
@@ -335,7 +335,7 @@ impl Error for FinalizeError {}
 type Hook = Arc<dyn Fn(&FinalizeError) + Send + Sync>;
 
 /// A real lock even in a model, since the hook outlives each execution.
-static HOOK: parking_lot::Mutex<Option<Hook>> = parking_lot::Mutex::new(None);
+static HOOK: striped::Mutex<Option<Hook>> = striped::Mutex::new(None);
 
 /// Sets what the whole process does with finalizers' errors that have no caller to return to.
 ///
@@ -351,6 +351,7 @@ static HOOK: parking_lot::Mutex<Option<Hook>> = parking_lot::Mutex::new(None);
 ///
 /// This takes a lock, so a handler must not call it.
 pub fn on_finalize_error(hook: impl Fn(&FinalizeError) + Send + Sync + 'static) {
-    let replaced = in_library(|| HOOK.lock().replace(Arc::new(hook)));
+    let hook = in_library(|| Arc::new(hook));
+    let replaced = in_library(|| HOOK.lock().replace(hook));
     drop(replaced);
 }

@@ -213,7 +213,7 @@ impl Object {
     }
 
     pub(crate) fn is_finalized(&self) -> bool {
-        // ORDERING: Acquire pairs with `wait::announce`, and shows what the finalizers did.
+        // ORDERING: Acquire pairs with `wait::complete`, and shows what the finalizers did.
         self.raw().state().load(Acquire).has(State::DONE)
     }
 

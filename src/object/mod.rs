@@ -20,6 +20,7 @@ mod failure;
 mod handle;
 mod header;
 mod job;
+mod library;
 mod queue;
 mod registry;
 mod roster;
@@ -33,7 +34,6 @@ mod waker;
 
 pub use close::Finalization;
 pub(crate) use create::{Draft, Plan, abandon};
-#[allow(unused_imports, reason = "no caller yet")]
 pub(crate) use defer::defer;
 pub use error::{Closed, FinalizeAllError, Refusal, Rejected, WaitError, WrongThread};
 pub(crate) use failure::{Caught, guarded};
@@ -41,21 +41,20 @@ pub use failure::{Failure, FinalizeError, FinalizerResult, on_finalize_error};
 pub use handle::Object;
 pub(crate) use handle::{Borrow, Hold, WeakObject};
 pub(crate) use header::Payload;
+pub(crate) use library::{Library, LibraryVec, place_in_library};
 pub(crate) use queue::{QueueCore, run_deferred};
 pub(crate) use registry::Turn;
 pub(crate) use teardown::postponing;
 pub use tracker::LiveObject;
 
-use core::alloc::Layout;
-use core::ptr::NonNull;
-
-use crate::heap::{AllocError, in_library, library};
+use crate::heap::in_library;
 use crate::os::scope::Scope;
 use crate::sync::lock::Mutex;
 
-/// Runs `body`, which holds no user's code, under `mutex`.
+/// Runs `body` under `mutex`. It holds no user's code, takes no other such lock, and allocates
+/// only from [`Library`].
 ///
-/// What the lock and `body` allocate belongs to the library heap.
+/// On some systems the lock itself allocates on first use, which belongs to the library heap.
 pub(crate) fn locked<T, R>(mutex: &Mutex<T>, body: impl FnOnce(&mut T) -> R) -> R {
     in_library(|| body(&mut mutex.lock()))
 }
@@ -66,16 +65,6 @@ pub(crate) fn may_block() -> Result<(), Refusal> {
         Ok(())
     } else {
         Err(Refusal::InScope)
-    }
-}
-
-/// Moves `value` into a block of the library heap. Unlike `Box::new`, this is signal-safe.
-pub(crate) fn place_in_library<T>(value: T) -> Result<NonNull<T>, AllocError> {
-    // SAFETY: the library heap's handle is never dropped, and the new block fits a `T`.
-    unsafe {
-        let block = library().core().alloc(Layout::new::<T>())?.cast();
-        block.write(value);
-        Ok(block)
     }
 }
 

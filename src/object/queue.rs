@@ -11,7 +11,7 @@ use std::sync::Arc;
 use super::job::{Job, JobStack, Mailbox, Step};
 use super::roster::Roster;
 use super::waker::WakerSlot;
-use super::{locked, may_block, teardown};
+use super::{defer, locked, may_block, teardown};
 use crate::heap::in_library;
 use crate::os::scope::Scope;
 use crate::os::thread::ThreadId;
@@ -49,7 +49,10 @@ pub(super) fn post(mut job: Job) -> Result<(), Job> {
         match queue.mailbox.push(job) {
             Ok(()) => {
                 if let Some(queue) = to_wake {
-                    queue.wake(scope);
+                    queue.bell.ring();
+                    if scope.is_normal() {
+                        queue.call_waker();
+                    }
                 }
                 return Ok(());
             }
@@ -64,7 +67,7 @@ pub(super) fn post(mut job: Job) -> Result<(), Job> {
             let queue = unsafe { queue.cast::<QueueCore>().as_ref() };
             let posted = queue.mailbox.push(job).or_else(|job| DEFERRED.push(job));
             if cfg!(tenure_model) {
-                queue.wake(scope);
+                queue.bell.ring();
             }
             posted
         }
@@ -108,19 +111,17 @@ impl QueueCore {
         self.owner.is_none_or(|owner| owner == ThreadId::current())
     }
 
-    fn wake(&self, scope: Scope) {
-        self.bell.ring();
-        if scope.is_normal() {
-            self.waker.wake();
-        }
+    /// The waker is a user's code, so it waits for our locks as a finalizer does.
+    fn call_waker(self: Arc<Self>) {
+        defer(move || self.waker.wake());
     }
 
-    pub(crate) fn set_waker(&self, waker: impl Fn() + Send + Sync + 'static) {
+    pub(crate) fn set_waker(self: &Arc<Self>, waker: impl Fn() + Send + Sync + 'static) {
         self.waker.set(Some(in_library(|| Box::new(waker))));
         if locked(&self.backlog, |backlog| {
             !backlog.is_empty() || !self.mailbox.is_empty()
         }) {
-            self.waker.wake();
+            Arc::clone(self).call_waker();
         }
     }
 

@@ -15,7 +15,7 @@ use super::extras::Tie;
 use super::handle::Object;
 use super::header::Raw;
 use super::teardown::Caller;
-use super::{const_unless_model, locked};
+use super::{Library, LibraryVec, const_unless_model, locked};
 use crate::sync::AtomicPtr;
 use crate::sync::lock::Mutex;
 
@@ -126,9 +126,9 @@ impl Roster {
     }
 
     /// What `pick` makes of each member, oldest first. It runs under the lock.
-    pub(super) fn collect<T>(&self, mut pick: impl FnMut(&Seat) -> Option<T>) -> Vec<T> {
+    pub(super) fn collect<T>(&self, mut pick: impl FnMut(&Seat) -> Option<T>) -> LibraryVec<T> {
         self.with_seated(|newest| {
-            let mut picked = Vec::new();
+            let mut picked = LibraryVec::new_in(Library);
             let mut next = newest.0;
             // SAFETY: seats stay until they leave, which takes the lock that we hold.
             while let Some(seat) = unsafe { next.as_ref() } {
@@ -141,7 +141,7 @@ impl Roster {
     }
 
     /// A handle of each member that nobody has begun to close, oldest first.
-    pub(super) fn open_members(&self) -> Vec<Object> {
+    pub(super) fn open_members(&self) -> LibraryVec<Object> {
         self.collect(|seat| Object::upgrade(seat.object))
     }
 

@@ -17,13 +17,14 @@ impl State {
     pub(super) const CLOSED: Self = Self(1);
     /// Every finalizer has run.
     pub(super) const DONE: Self = Self(1 << 1);
-    /// Some thread may sleep until `DONE`.
+    /// Some thread may sleep until the object [`has_ended`](Self::has_ended).
     pub(super) const WAITED: Self = Self(1 << 2);
     /// A weak reference may exist.
     pub(super) const DOWNGRADED: Self = Self(1 << 3);
     /// Some handle may have another address or type, or the value is read-only.
     pub(super) const VIEWED: Self = Self(1 << 4);
     /// The object has `Extras`, so more than its value is left to finalize.
+    /// Cleared once it is `DONE` and has released its parents.
     pub(super) const EXTRAS: Self = Self(1 << 5);
     /// A finalizer or a child may have been added.
     pub(super) const ADDED_TO: Self = Self(1 << 6);
@@ -53,6 +54,16 @@ impl State {
     #[inline]
     pub(super) fn plus(self, counts: Self) -> Self {
         Self(self.0.wrapping_add(counts.0))
+    }
+
+    #[inline]
+    pub(super) fn minus(self, flags: Self) -> Self {
+        Self(self.0.wrapping_sub(flags.0))
+    }
+
+    /// Whether the finalizers have run and the parents are released.
+    pub(super) fn has_ended(self) -> bool {
+        self.has(Self::DONE) && !self.has(Self::EXTRAS)
     }
 
     #[inline]

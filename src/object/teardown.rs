@@ -184,8 +184,7 @@ fn take_step(job: Job, caller: Caller<'_>) -> Option<Job> {
             }
             Step::Complete => {
                 object.leave_rosters();
-                wait::announce(object);
-                object.release_ties();
+                wait::complete(object);
                 object.release_claim();
             }
             Step::Free => {

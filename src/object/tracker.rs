@@ -12,7 +12,7 @@ use super::header::Raw;
 use super::roster::Roster;
 use super::state::State;
 use super::{may_block, place_in_library};
-use crate::heap::{self, AllocError, Heap, HeapCore};
+use crate::heap::{self, AllocError, Heap, HeapCore, in_library};
 
 /// An object that has not been finalized, as [`Heap::live_objects`] found it.
 #[derive(Clone, Copy, Debug)]
@@ -117,7 +117,8 @@ impl Heap {
     /// [`Refusal::InScope`] in a signal or real-time scope.
     pub fn live_objects(&self) -> Result<Vec<LiveObject>, Refusal> {
         let list = |roster: &Roster| roster.collect(|seat| LiveObject::of(seat.object));
-        Ok(readable(self.core())?.map_or_else(Vec::new, list))
+        let objects = readable(self.core())?.map(list);
+        Ok(in_library(|| objects.into_iter().flatten().collect()))
     }
 
     /// Finalizes each of the heap's objects, newest first, which also breaks cycles of handles.

@@ -1,6 +1,6 @@
-//! Sleeping until an object is finalized.
+//! The end of a finalization, and sleeping until then.
 
-use core::sync::atomic::Ordering::{Relaxed, Release};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::time::Duration;
 
 use super::error::WaitError;
@@ -8,6 +8,7 @@ use super::handle::Object;
 use super::header::Raw;
 use super::may_block;
 use super::state::State;
+use super::teardown::postponing;
 use crate::heap::in_library;
 use crate::sync::global;
 use crate::sync::lock::{Condvar, Mutex, wait_while};
@@ -40,10 +41,37 @@ fn room_of(object: Raw) -> &'static Room {
     &ROOMS[object.as_ptr().addr().get() % ROOMS.len()]
 }
 
-/// Marks the object as finalized, and wakes whoever waits for that.
-pub(super) fn announce(object: Raw) {
-    // ORDERING: Release pairs with the Acquire in `is_finalized`.
-    if object.state().set(State::DONE, Release).has(State::WAITED) {
+/// Marks the object as finalized, releases its ties, and wakes whoever waits for that.
+///
+/// # Safety
+///
+/// The object's finalizers have run, it is in no roster, and this is the only call.
+pub(super) unsafe fn complete(object: Raw) {
+    let change = |by: State| {
+        // ORDERING: Release pairs with the Acquire in `is_finalized` and `wait_finalized`.
+        object.state().add(by, Release)
+    };
+    if object.extras().is_none() {
+        return wake_waiters(object, change(State::DONE));
+    }
+    // SAFETY: the conditions are our own.
+    unsafe {
+        if !object.has_parents() {
+            object.release_ties();
+            return wake_waiters(object, change(State::DONE.minus(State::EXTRAS)));
+        }
+        // A parent's finalizer must find this object finalized, and may wait for it to end.
+        change(State::DONE);
+        postponing(|| {
+            object.release_ties();
+            // ORDERING: Release pairs with the Acquire in `wait_finalized`, and shows the parents' counts.
+            wake_waiters(object, object.state().subtract(State::EXTRAS, Release));
+        });
+    }
+}
+
+fn wake_waiters(object: Raw, before: State) {
+    if before.has(State::WAITED) {
         let room = room_of(object);
         in_library(|| {
             // A waiter holds the lock from its last look at the state until it sleeps.
@@ -57,9 +85,11 @@ impl Object {
     pub(crate) fn wait_finalized(&self, timeout: Duration) -> Result<(), WaitError> {
         may_block().or(Err(WaitError::InScope))?;
         let object = self.raw();
-        // This only ends the wait. It is `is_finalized` that shows the outcome.
-        let is_pending = |_: &mut ()| !object.state().set(State::WAITED, Relaxed).has(State::DONE);
-        if !self.is_finalized() {
+        // ORDERING: Acquire pairs with the Release in `complete`, and shows all that came before.
+        let has_ended = || object.state().load(Acquire).has_ended();
+        // This only ends the wait. It is `has_ended` that shows the outcome.
+        let is_pending = |_: &mut ()| !object.state().set(State::WAITED, Relaxed).has_ended();
+        if !has_ended() {
             let room = room_of(object);
             in_library(|| {
                 drop(wait_while(
@@ -69,7 +99,7 @@ impl Object {
                     is_pending,
                 ))
             });
-            if !self.is_finalized() {
+            if !has_ended() {
                 return Err(WaitError::TimedOut);
             }
         }

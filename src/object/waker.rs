@@ -5,7 +5,7 @@ use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use super::failure::guarded;
-use super::locked;
+use super::{Library, LibraryVec, locked};
 use crate::heap::in_library;
 use crate::sync::lock::Mutex;
 use crate::sync::{AtomicPtr, AtomicUsize};
@@ -35,7 +35,7 @@ fn shielded(call: impl FnOnce()) {
 pub(super) struct WakerSlot {
     current: AtomicPtr<Waker>,
     callers: AtomicUsize,
-    replaced: Mutex<Vec<Replaced>>,
+    replaced: Mutex<LibraryVec<Replaced>>,
 }
 
 impl WakerSlot {
@@ -43,7 +43,7 @@ impl WakerSlot {
         Self {
             current: AtomicPtr::new(ptr::null_mut()),
             callers: AtomicUsize::new(0),
-            replaced: Mutex::new(Vec::new()),
+            replaced: Mutex::new(LibraryVec::new_in(Library)),
         }
     }
 
@@ -68,7 +68,8 @@ impl WakerSlot {
             // ORDERING: Release pairs with the load in `wake`.
             replaced.extend(NonNull::new(self.current.swap(new, Release)).map(Replaced));
             // ORDERING: AcqRel pairs with both changes to the count in `wake`.
-            (self.callers.fetch_add(0, AcqRel) == 0).then(|| mem::take(replaced))
+            (self.callers.fetch_add(0, AcqRel) == 0)
+                .then(|| mem::replace(replaced, LibraryVec::new_in(Library)))
         });
         drop(unused);
     }

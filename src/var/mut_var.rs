@@ -7,18 +7,18 @@ use crate::foreign::{Finalizable, ForeignPtr};
 use crate::heap::in_library;
 use crate::object::{Object, Refusal, Rejected, may_block, postponing};
 use crate::os::thread::ThreadId;
-use crate::sync::lock::{Mutex, MutexGuard};
+use crate::sync::lock::{UserMutex, UserMutexGuard};
 use crate::sync::plain::AtomicUsize;
 
 struct Slot<T> {
-    value: Mutex<T>,
+    value: UserMutex<T>,
     /// The thread that holds the lock, or zero. Only that thread can read its own identity here.
     holder: AtomicUsize,
 }
 
 /// The lock on a slot, with whatever `parking_lot` allocates kept in the library heap.
 struct Locked<'a, T> {
-    guard: Option<MutexGuard<'a, T>>,
+    guard: Option<UserMutexGuard<'a, T>>,
     holder: &'a AtomicUsize,
 }
 
@@ -57,7 +57,7 @@ impl<T: Send + 'static> MutVar<T> {
     #[track_caller]
     pub fn new(value: T) -> Self {
         Self(ForeignPtr::new(Slot {
-            value: Mutex::new(value),
+            value: UserMutex::new(value),
             holder: AtomicUsize::new(0),
         }))
     }

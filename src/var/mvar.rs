@@ -11,13 +11,14 @@ use core::marker::PhantomData;
 use core::ptr::NonNull;
 use core::time::Duration;
 use core::{fmt, mem};
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use crate::foreign::{Finalizable, draft_in_default_heap};
 use crate::heap::in_library;
-use crate::object::{Caught, Object, Payload, Refusal, Rejected, guarded, locked, may_block};
-use crate::sync::lock::{Condvar, Mutex, wait_while};
+use crate::object::{
+    Caught, Library, LibraryVec, Object, Payload, Refusal, Rejected, guarded, locked, may_block,
+};
+use crate::sync::lock::{Condvar, Mutex, UserMutex, wait_while};
 
 /// What passes between a waiter and whoever ends its wait.
 struct Parcel<T> {
@@ -26,8 +27,10 @@ struct Parcel<T> {
     outcome: Option<Result<(), Refusal>>,
 }
 
+/// The waiting thread makes this, and drops it last, so the box's lock never covers either.
 struct Waiter<T> {
-    parcel: Mutex<Parcel<T>>,
+    /// Locked only under the box's lock, so it never waits.
+    parcel: UserMutex<Parcel<T>>,
     served: Condvar,
 }
 
@@ -36,14 +39,35 @@ impl<T> Waiter<T> {
         let mut parcel = self.parcel.lock();
         exchange(&mut parcel.value);
         parcel.outcome = Some(outcome);
-        drop(parcel);
         self.served.notify_one();
     }
 }
 
 struct Contents<T> {
     value: Option<T>,
-    line: VecDeque<Arc<Waiter<T>>>,
+    line: LibraryVec<Arc<Waiter<T>>>,
+}
+
+impl<T> Contents<T> {
+    /// Trades `hand` for the value, if one of the two is empty and the other is not.
+    fn try_trade(&mut self, hand: &mut Option<T>) -> bool {
+        if hand.is_some() == self.value.is_some() {
+            return false;
+        }
+        mem::swap(hand, &mut self.value);
+        if !self.line.is_empty() {
+            let first = self.line.remove(0);
+            first.end_wait(Ok(()), |theirs| mem::swap(theirs, &mut self.value));
+        }
+        true
+    }
+
+    /// Refuses every waiter, and frees the line's buffer.
+    fn dismiss_line(&mut self) {
+        for waiter in mem::replace(&mut self.line, LibraryVec::new_in(Library)) {
+            waiter.end_wait(Err(Refusal::Closed), |_| {});
+        }
+    }
 }
 
 struct Shared<T>(Mutex<Contents<T>>);
@@ -57,7 +81,7 @@ impl<T> Payload for Shared<T> {
         // SAFETY: the payload is never dropped. With no value and no line, it owns nothing.
         let value = locked(&unsafe { this.as_ref() }.0, |contents| {
             // A last drop does not close first, and an empty line still has its buffer.
-            contents.line = VecDeque::new();
+            contents.dismiss_line();
             contents.value.take()
         });
         guarded(|| drop(value))
@@ -65,11 +89,7 @@ impl<T> Payload for Shared<T> {
 
     unsafe fn on_close(this: NonNull<Self>) {
         // SAFETY: the payload is never dropped.
-        locked(&unsafe { this.as_ref() }.0, |contents| {
-            for waiter in mem::take(&mut contents.line) {
-                waiter.end_wait(Err(Refusal::Closed), |_| {});
-            }
-        });
+        locked(&unsafe { this.as_ref() }.0, Contents::dismiss_line);
     }
 }
 
@@ -119,7 +139,7 @@ impl<T: Send + 'static> MVar<T> {
 
     #[track_caller]
     fn holding(value: Option<T>) -> Self {
-        let line = VecDeque::new();
+        let line = LibraryVec::new_in(Library);
         let shared = Shared(Mutex::new(Contents { value, line }));
         Self {
             // SAFETY: the payload is `Send`, and the draft holds it.
@@ -133,49 +153,41 @@ impl<T: Send + 'static> MVar<T> {
         may_block()?;
         // SAFETY: our handle keeps the block, and the payload is never dropped.
         let shared = unsafe { self.object.payload::<Shared<T>>().as_ref() };
-        let waiter = locked(&shared.0, |contents| {
-            // The closer empties the line under this lock, so nobody joins it afterwards.
+        // The closer empties the line under the lock, so nobody joins it afterwards.
+        let attempt = |contents: &mut Contents<T>, hand: &mut Option<T>| {
             if self.object.is_closed() {
-                return Err(Refusal::Closed);
+                return Some(Err(Refusal::Closed));
             }
-            if hand.is_some() != contents.value.is_some() {
-                mem::swap(hand, &mut contents.value);
-                if let Some(first) = contents.line.pop_front() {
-                    first.end_wait(Ok(()), |theirs| mem::swap(theirs, &mut contents.value));
-                }
-                return Ok(None);
-            }
-            if timeout.is_zero() {
-                return Err(Refusal::TimedOut);
-            }
+            contents.try_trade(hand).then_some(Ok(()))
+        };
+        if let Some(outcome) = locked(&shared.0, |contents| attempt(contents, hand)) {
+            return outcome;
+        }
+        if timeout.is_zero() {
+            return Err(Refusal::TimedOut);
+        }
+        in_library(|| {
             let waiter = Arc::new(Waiter {
-                parcel: Mutex::new(Parcel {
-                    value: hand.take(),
+                parcel: UserMutex::new(Parcel {
+                    value: None,
                     outcome: None,
                 }),
                 served: Condvar::new(),
             });
-            contents.line.push_back(Arc::clone(&waiter));
-            Ok(Some(waiter))
-        })?;
-        let Some(waiter) = waiter else {
-            return Ok(());
-        };
-        in_library(|| {
-            let is_waiting = |parcel: &mut Parcel<T>| parcel.outcome.is_none();
-            let mut parcel = wait_while(&waiter.served, waiter.parcel.lock(), timeout, is_waiting);
-            if parcel.outcome.is_none() {
-                // We may still be served until we have left the line.
-                drop(parcel);
-                shared
-                    .0
-                    .lock()
-                    .line
-                    .retain(|other| !Arc::ptr_eq(other, &waiter));
-                parcel = waiter.parcel.lock();
+            let mut contents = shared.0.lock();
+            if let Some(outcome) = attempt(&mut contents, hand) {
+                return outcome;
             }
+            waiter.parcel.lock().value = hand.take();
+            contents.line.push(Arc::clone(&waiter));
+            let is_waiting = |_: &mut Contents<T>| waiter.parcel.lock().outcome.is_none();
+            let mut contents = wait_while(&waiter.served, contents, timeout, is_waiting);
+            let mut parcel = waiter.parcel.lock();
             *hand = parcel.value.take();
-            parcel.outcome.unwrap_or(Err(Refusal::TimedOut))
+            parcel.outcome.unwrap_or_else(|| {
+                contents.line.retain(|other| !Arc::ptr_eq(other, &waiter));
+                Err(Refusal::TimedOut)
+            })
         })
     }
 

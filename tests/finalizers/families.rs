@@ -1,6 +1,10 @@
 //! Parents and children.
 
-use tenure::{Finalizable, Finalization, ForeignBuilder, ForeignPtr, Refusal};
+use std::time::Duration;
+
+use tenure::{
+    Finalizable, Finalization, ForeignBuilder, ForeignPtr, Heap, Queue, Refusal, realtime,
+};
 
 use crate::support::in_child;
 use crate::witness::{Log, library_bytes};
@@ -135,4 +139,79 @@ fn parent_keeps_nothing_of_children_that_came_and_went() {
         drop(parent);
         assert_eq!(library_bytes(), before);
     });
+}
+
+#[test]
+fn refused_child_precedes_a_parent_that_is_closed_but_borrowed() {
+    let (log, queue) = (Log::new(), Queue::new());
+    let parents = [log.object("first"), log.object("second")];
+    let borrows = parents.each_ref().map(|parent| parent.get().unwrap());
+    for parent in &parents {
+        assert_eq!(parent.finalize().unwrap(), Finalization::Deferred);
+    }
+    let builder = ForeignBuilder::new()
+        .parent(&parents[0])
+        .parent(&parents[1]);
+    let refused = builder.run_on(&queue).build("child", log.recorder());
+    assert_eq!(refused.unwrap_err().cause(), Refusal::Closed);
+    drop(borrows);
+    assert!(log.take().is_empty());
+    assert_eq!(queue.drain(), 1);
+    assert_eq!(log.take(), ["child", "second", "first"]);
+}
+
+#[test]
+fn child_that_finds_no_room_still_keeps_its_parent_waiting() {
+    let (log, full) = (Log::new(), Heap::new().unwrap());
+    full.fail_after(Some(0));
+    let parent = log.object("parent");
+    let (same, record) = (parent.clone(), log.recorder());
+    let finalizer = move |name| {
+        same.finalize().unwrap();
+        record(name);
+    };
+    let builder = ForeignBuilder::new().heap(&full).parent(&parent);
+    builder.build("child", finalizer).unwrap_err();
+    assert_eq!(log.take(), ["child", "parent"]);
+}
+
+#[test]
+fn child_built_in_a_scope_precedes_all_its_parents() {
+    let (log, queue) = (Log::new(), Queue::new());
+    let parents = ["first", "second", "third"].map(|name| log.object(name));
+    realtime::scope(&queue, || {
+        drop(child_of(&parents.each_ref(), "child", &log))
+    });
+    drop(parents);
+    assert!(log.take().is_empty());
+    assert_eq!(queue.drain(), 1);
+    assert_eq!(log.take(), ["child", "third", "second", "first"]);
+}
+
+#[test]
+fn child_that_panics_still_precedes_its_parent() {
+    let log = Log::new();
+    let parent = log.object("parent");
+    let child = child_of(&[&parent], "child", &log);
+    child.add_finalizer(|| panic!("on purpose")).unwrap();
+    parent.finalize().unwrap_err();
+    assert_eq!(log.take(), ["child", "parent"]);
+}
+
+#[test]
+fn once_a_wait_for_a_child_has_ended_it_holds_no_parent() {
+    let (log, kept) = (Log::new(), ForeignPtr::new(()));
+    let watcher = ForeignPtr::new(());
+    let builder = ForeignBuilder::new().parent(&kept).parent(&watcher);
+    let child = builder.build((), drop).unwrap();
+    let (waited_for, record) = (child.clone(), log.recorder());
+    // This is the first user's code to run after the child's finalizer.
+    let watch = move || {
+        waited_for.wait_finalized(Duration::ZERO).unwrap();
+        record((waited_for.is_finalized(), kept.finalize().unwrap()));
+    };
+    watcher.add_finalizer(watch).unwrap();
+    drop(watcher);
+    child.finalize().unwrap();
+    assert_eq!(log.take(), [(true, Finalization::Done)]);
 }

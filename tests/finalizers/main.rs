@@ -1,5 +1,7 @@
 //! Objects, their handles and their finalizers.
 
+#[path = "../support/bystanders.rs"]
+mod bystanders;
 #[path = "../support/process.rs"]
 mod process;
 #[path = "../support/mod.rs"]
@@ -11,6 +13,8 @@ mod depth;
 mod errors;
 mod exit;
 mod families;
+mod forks;
+mod late_drops;
 mod lending;
 mod model;
 mod ownership;

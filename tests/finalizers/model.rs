@@ -77,17 +77,23 @@ impl Model {
         self.nodes[id].borrowers += borrowers;
     }
 
-    fn release(&mut self, id: usize, borrowers: usize) {
+    /// Returns whether that leaves the object for the caller to run.
+    fn count_down(&mut self, id: usize, borrowers: usize) -> bool {
         let node = &mut self.nodes[id];
         node.handles -= 1;
         node.borrowers -= borrowers;
         node.is_closed |= node.handles == 0;
-        if node.is_closed && node.borrowers == 0 && !mem::replace(&mut node.is_started, true) {
-            if node.is_queued {
-                self.queue.push_back(id);
-            } else {
-                self.run(id);
-            }
+        let is_due =
+            node.is_closed && node.borrowers == 0 && !mem::replace(&mut node.is_started, true);
+        if is_due && node.is_queued {
+            self.queue.push_back(id);
+        }
+        is_due && !node.is_queued
+    }
+
+    fn release(&mut self, id: usize, borrowers: usize) {
+        if self.count_down(id, borrowers) {
+            self.run(id);
         }
     }
 
@@ -100,9 +106,10 @@ impl Model {
         }
         self.events.push((id, 0));
         self.nodes[id].is_done = true;
-        while let Some(parent) = self.nodes[id].parents.pop() {
-            self.release(parent, 1);
-        }
+        let mut parents = mem::take(&mut self.nodes[id].parents);
+        parents.reverse();
+        parents.retain(|&parent| self.count_down(parent, 1));
+        parents.into_iter().for_each(|parent| self.run(parent));
     }
 
     /// Finalizes the open objects that are `chosen`, newest first.
@@ -157,9 +164,8 @@ impl World {
         for parent in parents.iter().filter(|_| !self.handles.is_empty()) {
             let (parent, handle) = parent.get(&self.handles);
             builder = builder.parent(handle);
-            if self.model.nodes[*parent].is_closed {
-                is_refused = true;
-            } else {
+            is_refused |= self.model.nodes[*parent].is_closed;
+            if !self.model.nodes[*parent].is_started {
                 self.model.take(*parent, 1);
                 node.parents.push(*parent);
             }

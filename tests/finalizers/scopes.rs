@@ -56,7 +56,7 @@ fn calls_that_would_lock_or_wait_are_refused_in_a_scope() {
     let (log, queue) = (Log::new(), Queue::new());
     let heap = Heap::builder().track(true).build().unwrap();
     let (boxed, cell, token) = (MVar::new(1), MutVar::new(1), StablePtr::new(1));
-    let (exiting, adopted) = (log.recorder(), log.recorder());
+    let exiting = log.recorder();
     realtime::scope(&queue, || {
         assert_eq!(boxed.try_take(), Err(Refusal::InScope));
         assert_eq!(boxed.put(2).unwrap_err().cause(), Refusal::InScope);
@@ -78,18 +78,10 @@ fn calls_that_would_lock_or_wait_are_refused_in_a_scope() {
             .build("at exit", exiting)
             .unwrap_err();
         assert_eq!(error.cause(), Refusal::InScope);
-        let builder = ForeignBuilder::new().parent(&boxed).parent(&cell);
-        assert_eq!(
-            builder.build("two parents", adopted).unwrap_err().cause(),
-            Refusal::InScope
-        );
         assert_eq!(queue.drain(), 0);
     });
     assert!(log.take().is_empty());
-    assert_eq!(
-        (queue.drain(), log.take()),
-        (2, vec!["at exit", "two parents"])
-    );
+    assert_eq!((queue.drain(), log.take()), (1, vec!["at exit"]));
     token.free().unwrap();
 }
 

@@ -5,10 +5,12 @@ use std::sync::mpsc;
 use std::time::Duration;
 use std::{fs, thread};
 
-use tenure::{Finalizable, Finalization, ForeignBuilder, ForeignPtr, Heap, MVar, MutVar, Refusal};
+use tenure::{
+    Finalizable, Finalization, ForeignBuilder, ForeignPtr, Heap, MVar, MutVar, Queue, Refusal,
+};
 
 use crate::support::{in_child, within};
-use crate::witness::Log;
+use crate::witness::{Log, library_bytes};
 
 /// Starts a thread, and returns once it sleeps. With no other test in the
 /// process, it can only be sleeping in `wait`.
@@ -186,6 +188,35 @@ fn handle_dropped_in_update_is_finalized_outside_the_lock() {
     });
 }
 
+#[test]
+fn spawned_queue_dropped_in_update_finishes_after_the_unlock() {
+    within(|| {
+        let (queue, closed) = (Queue::spawn(), MutVar::new(0));
+        let count = |closed: MutVar<i32>| closed.update(|count| *count += 1);
+        let builder = ForeignBuilder::new().run_on(&queue);
+        let file = builder.build(closed.clone(), count).unwrap();
+        closed.update(|_| drop((file, queue))).unwrap();
+        assert_eq!(closed.get(), Ok(1));
+    });
+}
+
+#[test]
+fn waker_is_called_outside_the_lock() {
+    within(|| {
+        let (queue, wakes) = (Queue::new(), MutVar::new(0));
+        let waker = || {
+            let wakes = wakes.clone();
+            move || _ = wakes.update(|count| *count += 1)
+        };
+        queue.set_waker(waker());
+        let file = ForeignBuilder::new().run_on(&queue).build((), drop);
+        wakes.update(|_| drop(file)).unwrap();
+        assert_eq!(wakes.get(), Ok(1));
+        wakes.update(|_| queue.set_waker(waker())).unwrap();
+        assert_eq!((wakes.get(), queue.drain()), (Ok(2), 1));
+    });
+}
+
 #[cfg(target_env = "gnu")]
 #[test]
 fn mvar_that_was_waited_on_leaves_nothing_after_its_last_drop() {
@@ -197,9 +228,10 @@ fn mvar_that_was_waited_on_leaves_nothing_after_its_last_drop() {
     in_child(|| {
         let wait_and_drop = || MVar::<u8>::empty().take_timeout(Duration::from_nanos(1));
         wait_and_drop().unwrap_err();
-        let before = malloc_bytes_in_use();
+        let before = (malloc_bytes_in_use(), library_bytes());
         (0..100).for_each(|_| _ = wait_and_drop());
-        assert!(malloc_bytes_in_use() < before + 1000);
+        assert!(malloc_bytes_in_use() < before.0 + 1000);
+        assert_eq!(library_bytes(), before.1);
     });
 }
 

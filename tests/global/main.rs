@@ -5,6 +5,8 @@ mod blocks;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod own_records;
+
 use std::alloc::{self, Layout};
 use std::collections::HashMap;
 use std::future::{self, Future};

@@ -1,25 +1,24 @@
-//! Locks: `parking_lot`'s, or loom's in a model. None is signal-safe, and all may allocate.
+//! Locks, which are loom's in a model. None is signal-safe.
+//!
+//! | Lock | For |
+//! |---|---|
+//! | `Mutex` | the library's own records, one at a time: see [`striped`] |
+//! | `UserMutex` | a value that a user's code changes under the lock; it may allocate |
 
-pub(crate) use imp::{Bell, Condvar, Mutex, MutexGuard, thread, wait_while};
+pub(crate) mod striped;
+
+pub(crate) use imp::{Bell, Condvar, Mutex, UserMutex, UserMutexGuard, thread, wait_while};
 
 #[cfg(not(tenure_model))]
 mod imp {
+    pub(crate) use std::sync::Condvar;
     use std::sync::OnceLock;
     pub(crate) use std::thread;
     use std::time::Duration;
 
-    pub(crate) use parking_lot::{Condvar, Mutex, MutexGuard};
+    pub(crate) use parking_lot::{Mutex as UserMutex, MutexGuard as UserMutexGuard};
 
-    /// Sleeps until `waiting` turns false or `timeout` has passed.
-    pub(crate) fn wait_while<'a, T>(
-        changed: &Condvar,
-        mut guard: MutexGuard<'a, T>,
-        timeout: Duration,
-        waiting: impl FnMut(&mut T) -> bool,
-    ) -> MutexGuard<'a, T> {
-        changed.wait_while_for(&mut guard, waiting, timeout);
-        guard
-    }
+    pub(crate) use super::striped::{Mutex, wait_while};
 
     /// Wakes one thread that also polls, so a ring may be missed.
     #[derive(Default)]
@@ -46,6 +45,7 @@ mod imp {
 
     pub(crate) use loom::sync::{Condvar, MutexGuard};
     pub(crate) use loom::thread;
+    pub(crate) use {Mutex as UserMutex, MutexGuard as UserMutexGuard};
 
     #[derive(Default)]
     pub(crate) struct Mutex<T>(loom::sync::Mutex<T>);

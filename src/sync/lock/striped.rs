@@ -1,0 +1,144 @@
+//! A mutex that the child of a `fork` finds unlocked, with its value whole.
+//!
+//! A fork copies only the calling thread, so a lock that another thread holds stays locked in the
+//! child for ever. The usual cure is to take every lock around the fork, but objects have too many
+//! to list. So these mutexes share a fixed set of locks, the stripes, chosen by address.
+//!
+//! # Invariants
+//!
+//! - A thread holds one of these mutexes at a time, since two may be the same stripe.
+//! - A holder runs no user's code, and does not call the global allocator, whose own fork handler
+//!   may already have locked it. So a fork waits only briefly.
+
+use core::cell::UnsafeCell;
+use core::marker::PhantomData;
+use core::ops::{Deref, DerefMut};
+use core::ptr;
+use core::time::Duration;
+use std::sync::{self, Condvar, PoisonError};
+
+use crate::os::scope::Scope;
+
+/// std's lock keeps all its state in itself. `parking_lot` has a table that a fork could catch locked.
+#[repr(align(128))]
+struct Stripe {
+    lock: sync::Mutex<()>,
+    /// The guard of `lock`, while a fork holds it.
+    forking: UnsafeCell<Option<sync::MutexGuard<'static, ()>>>,
+}
+
+// SAFETY: only the holder of `lock` uses `forking`, and it takes its own guard out again.
+unsafe impl Sync for Stripe {}
+
+impl Stripe {
+    fn lock(&'static self) -> sync::MutexGuard<'static, ()> {
+        self.lock.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// A prime, so that addresses at any regular distance spread evenly.
+const COUNT: usize = 61;
+
+static STRIPES: [Stripe; COUNT] = [const {
+    Stripe {
+        lock: sync::Mutex::new(()),
+        forking: UnsafeCell::new(None),
+    }
+}; COUNT];
+
+// Handlers that are registered first lock last and unlock first, so the program's own may use
+// objects. This shares an object file with `STRIPES`, so a static link keeps it.
+#[used]
+#[cfg_attr(target_os = "linux", unsafe(link_section = ".init_array.00200"))]
+#[cfg_attr(target_os = "macos", unsafe(link_section = "__DATA,__mod_init_func"))]
+static AT_LOAD: extern "C" fn() = {
+    extern "C" fn register() {
+        // SAFETY: the C library calls one of the last two after each call of the first.
+        unsafe { libc::pthread_atfork(Some(lock_all), Some(unlock_all), Some(unlock_all)) };
+    }
+    register
+};
+
+/// None in a signal handler, which may have interrupted a holder.
+fn stripes_for_fork() -> &'static [Stripe] {
+    match Scope::current() {
+        Scope::Signal => &[],
+        _ => &STRIPES,
+    }
+}
+
+unsafe extern "C" fn lock_all() {
+    for stripe in stripes_for_fork() {
+        let guard = stripe.lock();
+        // SAFETY: we hold the lock.
+        unsafe { *stripe.forking.get() = Some(guard) };
+    }
+}
+
+/// # Safety
+///
+/// This thread, or the one that it is a copy of, has just called `lock_all`.
+unsafe extern "C" fn unlock_all() {
+    for stripe in stripes_for_fork() {
+        // SAFETY: we hold the lock until the guard is out.
+        drop(unsafe { (*stripe.forking.get()).take() });
+    }
+}
+
+pub(crate) struct Mutex<T>(UnsafeCell<T>);
+
+// SAFETY: a shared mutex cannot move, so all its users take the same stripe.
+unsafe impl<T: Send> Sync for Mutex<T> {}
+
+impl<T> Mutex<T> {
+    pub(crate) const fn new(value: T) -> Self {
+        Self(UnsafeCell::new(value))
+    }
+
+    pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
+        MutexGuard {
+            stripe: STRIPES[ptr::from_ref(self).addr() % COUNT].lock(),
+            mutex: self,
+            value: PhantomData,
+        }
+    }
+}
+
+pub(crate) struct MutexGuard<'a, T> {
+    stripe: sync::MutexGuard<'static, ()>,
+    mutex: &'a Mutex<T>,
+    value: PhantomData<&'a mut T>,
+}
+
+impl<T> Deref for MutexGuard<'_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        // SAFETY: we hold the mutex's stripe.
+        unsafe { &*self.mutex.0.get() }
+    }
+}
+
+impl<T> DerefMut for MutexGuard<'_, T> {
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: we hold the mutex's stripe.
+        unsafe { &mut *self.mutex.0.get() }
+    }
+}
+
+/// Sleeps, with the stripe unlocked, until `waiting` turns false or `timeout` has passed.
+#[cfg_attr(tenure_model, allow(dead_code, reason = "a model waits with loom"))]
+pub(crate) fn wait_while<'a, T>(
+    changed: &Condvar,
+    mut guard: MutexGuard<'a, T>,
+    timeout: Duration,
+    mut waiting: impl FnMut(&mut T) -> bool,
+) -> MutexGuard<'a, T> {
+    let value = guard.mutex.0.get();
+    // SAFETY: the condition is tested with the stripe held.
+    let waiting = |_: &mut ()| waiting(unsafe { &mut *value });
+    (guard.stripe, _) = changed
+        .wait_timeout_while(guard.stripe, timeout, waiting)
+        .unwrap_or_else(PoisonError::into_inner);
+    guard
+}

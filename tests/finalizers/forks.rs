@@ -1,0 +1,89 @@
+//! The child of a `fork`, which has none of the other threads.
+
+use std::time::Duration;
+use std::{io, thread};
+
+use tenure::{Finalizable, ForeignBuilder, ForeignPtr, Heap, MVar, Queue, StablePtr};
+
+use crate::bystanders::{beside, then_sleep};
+use crate::process::in_fork;
+use crate::support::{child_outcome, in_child};
+use crate::witness::Log;
+
+/// Like `in_fork`, and a fork that hangs fails.
+#[track_caller]
+fn in_timed_fork(body: impl FnOnce()) {
+    in_fork(|| {
+        // SAFETY: the call has no conditions.
+        unsafe { libc::alarm(30) };
+        body();
+    });
+}
+
+#[test]
+fn spawned_queue_dropped_in_a_fork_is_drained_there() {
+    in_child(|| {
+        let (log, queue) = (Log::new(), Queue::spawn());
+        let builder = ForeignBuilder::new().run_on(&queue);
+        let mut both = Some((builder.build("file", log.recorder()), queue));
+        in_timed_fork(|| {
+            drop(both.take());
+            assert_eq!(log.take(), ["file"]);
+        });
+        drop(both);
+        assert_eq!(log.take(), ["file"]);
+    });
+}
+
+#[test]
+fn a_fork_finds_no_lock_held_whatever_another_thread_was_doing() {
+    in_child(|| {
+        let (heap, queue) = (Heap::builder().track(true).build().unwrap(), Queue::new());
+        let (parent, var) = (ForeignPtr::new(()), MVar::empty());
+        // A long list keeps its lock held for much of the time.
+        let _listed = Vec::from_iter((0..200).map(|n| ForeignPtr::new_in(n, &heap)));
+        let use_every_lock = || {
+            let builder = ForeignBuilder::new().heap(&heap).parent(&parent);
+            let child = builder
+                .run_on(&queue)
+                .at_exit()
+                .build((), |()| Err("failed"))
+                .unwrap();
+            tenure::on_finalize_error(|_| ());
+            queue.set_waker(|| ());
+            child.finalize().unwrap();
+            child.wait_finalized(Duration::ZERO).unwrap_err();
+            queue.drain();
+            assert!(child.is_finalized() && heap.live_objects().unwrap().len() >= 200);
+            _ = (var.try_put(1), var.try_take());
+            StablePtr::new(1).free().unwrap();
+        };
+        beside(use_every_lock, || {
+            (0..300).for_each(|_| in_timed_fork(use_every_lock));
+        });
+    });
+}
+
+#[test]
+fn a_fork_reports_an_error_though_another_thread_had_locked_stderr() {
+    let outcome = child_outcome(|| {
+        let ((), _waker) = then_sleep(|| std::mem::forget(io::stderr().lock()));
+        in_timed_fork(|| drop(ForeignPtr::with_finalizer((), |()| Err("no space"))));
+    });
+    assert!(outcome.status.success(), "{outcome:?}");
+    assert_eq!(outcome.stderr, "tenure: finalizing () failed: no space\n");
+}
+
+#[test]
+fn the_programs_fork_handlers_may_use_objects() {
+    extern "C" fn handler() {
+        StablePtr::new(1).free().unwrap();
+    }
+
+    in_child(|| {
+        // SAFETY: the handler may run at any time.
+        unsafe { libc::pthread_atfork(Some(handler), Some(handler), Some(handler)) };
+        thread::spawn(|| handler()).join().unwrap();
+        in_timed_fork(|| handler());
+    });
+}
