@@ -87,6 +87,19 @@ impl JobStack {
         Self(None)
     }
 
+    /// The stack as one word, which is null if it is empty.
+    pub(super) fn into_raw(self) -> *const () {
+        self.0.map_or(ptr::null(), |top| top.0.as_ptr())
+    }
+
+    /// # Safety
+    ///
+    /// `word` is null, or came from [`into_raw`](Self::into_raw) and is used only this once.
+    #[inline]
+    pub(super) unsafe fn from_raw(word: *const ()) -> Self {
+        Self(NonNull::new(word.cast_mut()).map(Job))
+    }
+
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.0.is_none()

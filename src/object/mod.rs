@@ -21,6 +21,7 @@ mod handle;
 mod header;
 mod job;
 mod library;
+mod nesting;
 mod queue;
 mod registry;
 mod roster;

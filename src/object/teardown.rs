@@ -2,84 +2,61 @@
 //!
 //! # Invariants
 //!
-//! - At most `MAX_DEPTH` finalizations nest on a thread. Deeper ones join the
-//!   thread's work list, which the innermost one empties.
+//! - At most `MAX_DEPTH` finalizations nest on a stack. Deeper ones are
+//!   postponed, and the innermost one runs them.
 //! - An object releases its parents only after the work that it caused is done.
 
-use core::cell::Cell;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::failure::{Caught, FinalizeError};
 use super::header::Raw;
 use super::job::{Job, JobStack, Step};
+use super::nesting::{Level, MAX_DEPTH, Position, ShallowLevel};
 use super::state::State;
 use super::{close, queue, wait};
 use crate::os::hint::rarely;
 use crate::os::scope::Scope;
-use crate::sync::local;
-
-/// The documented limit on nested finalizations.
-const MAX_DEPTH: u32 = 16;
 
 /// Where errors go if somebody is waiting for them. Otherwise they go to the hook.
 pub(super) type Caller<'a> = Option<&'a mut FinalizeError>;
 
-struct Teardown {
-    depth: Cell<u32>,
-    /// The work list, newest on top.
-    postponed: Cell<JobStack>,
-}
+/// Leaves its level when dropped, and runs what still waits for it.
+struct Nested(Level);
 
-local! {
-    static TEARDOWN: Teardown = Teardown {
-        depth: Cell::new(0),
-        postponed: Cell::new(JobStack::new()),
-    };
-}
-
-/// Restores the depth when dropped.
-struct Level<'a>(&'a Teardown, u32);
-
-impl Drop for Level<'_> {
+impl Drop for Nested {
     #[inline]
     fn drop(&mut self) {
-        self.0.depth.set(self.1);
+        let postponed = self.0.leave();
+        if !postponed.is_empty() {
+            run_all(postponed);
+        }
     }
 }
 
-impl Teardown {
-    /// Goes one level down, unless that is too deep.
-    #[inline]
-    fn descend(&self) -> Option<Level<'_>> {
-        let depth = self.depth.get();
-        (depth < MAX_DEPTH).then(|| Level(self, self.depth.replace(depth + 1)))
+#[inline(never)]
+fn run_all(newest_first: JobStack) {
+    let mut jobs = JobStack::new();
+    jobs.pour(newest_first);
+    while let Some(job) = jobs.pop() {
+        run(job, None);
     }
+}
 
-    /// Empties the work list.
-    #[inline]
-    fn settle(&self) {
-        let postponed = self.postponed.take();
-        if !postponed.is_empty() {
-            self.work_through(postponed);
+/// Runs what has been postponed to `level`, in the order that deeper recursion would have.
+#[cold]
+fn work_through(level: &Level, postponed: JobStack) {
+    let mut agenda = JobStack::new();
+    agenda.pour(postponed);
+    while let Some(job) = agenda.pop() {
+        if let Some(rest) = take_step(job, None) {
+            agenda.push(rest);
         }
-    }
-
-    /// Takes the jobs in the order that deeper recursion would have.
-    #[cold]
-    fn work_through(&self, postponed: JobStack) {
-        let mut agenda = JobStack::new();
-        agenda.pour(postponed);
-        while let Some(job) = agenda.pop() {
-            if let Some(rest) = take_step(job, None) {
-                agenda.push(rest);
-            }
-            agenda.pour(self.postponed.take());
-        }
+        agenda.pour(level.take_postponed());
     }
 }
 
 /// Ends an object that has only its own value to finalize, without writing to its header.
-/// Returns false, having done nothing, in a scope or too deep in other finalizations.
+/// Returns false, having done nothing, in a scope, on a coroutine, or deep in other finalizations.
 ///
 /// # Safety
 ///
@@ -106,27 +83,23 @@ unsafe fn try_finalize_plain(
     object: Raw,
     finalize: unsafe fn(Raw, bool) -> Option<Caught>,
 ) -> bool {
-    let ran = TEARDOWN.with(|teardown| {
-        let Some(_level) = teardown.descend() else {
-            return false;
-        };
-        // SAFETY: nobody else can reach the value.
-        if let Some(caught) = unsafe { finalize(object, false) } {
-            caught.report(None, object.type_name());
-        }
-        teardown.settle();
-        true
-    });
-    if ran {
-        // SAFETY: nobody else can reach the object, which has no flag but `VIEWED`.
-        unsafe { object.free_plain() };
+    let Some(level) = ShallowLevel::enter() else {
+        rarely();
+        return false;
+    };
+    // SAFETY: nobody else can reach the value.
+    if let Some(caught) = unsafe { finalize(object, false) } {
+        caught.report(None, object.type_name());
     }
-    ran
+    drop(level);
+    // SAFETY: nobody else can reach the object, which has no flag but `VIEWED`.
+    unsafe { object.free_plain() };
+    true
 }
 
 /// Whether a finalizer may start here: not in a scope, under a lock, or too deep in others.
 pub(super) fn may_run_now() -> bool {
-    Scope::current().is_normal() && TEARDOWN.with(|teardown| teardown.depth.get() < MAX_DEPTH)
+    Scope::current().is_normal() && !Position::current().is_at_limit()
 }
 
 /// Sends a job to its object's queue, else to the scope's, else runs it.
@@ -136,39 +109,28 @@ pub(super) fn dispatch(job: Job, caller: Caller<'_>) {
     }
 }
 
-/// Runs a job on this thread, which is in normal code.
+/// Runs a job here, in normal code, or postpones it.
 pub(super) fn run(job: Job, mut caller: Caller<'_>) {
-    TEARDOWN.with(|teardown| {
-        let Some(_level) = teardown.descend() else {
-            let mut postponed = teardown.postponed.take();
-            postponed.push(job);
-            return teardown.postponed.set(postponed);
-        };
-        let mut next = Some(job);
-        while let Some(job) = next {
-            next = take_step(job, caller.as_deref_mut());
-            teardown.settle();
-        }
-    });
-}
-
-/// Runs `body`, which holds a lock, and only then the finalizers that it set off.
-pub(crate) fn postponing<R>(body: impl FnOnce() -> R) -> R {
-    struct Resume<'a>(&'a Teardown, u32);
-
-    impl Drop for Resume<'_> {
-        fn drop(&mut self) {
-            self.0.depth.set(self.1);
-            if let Some(_level) = self.0.descend() {
-                self.0.settle();
-            }
+    let position = Position::current();
+    let Err(job) = position.postpone(job) else {
+        return;
+    };
+    let nested = Nested(position.descend(1));
+    let mut next = Some(job);
+    while let Some(job) = next {
+        next = take_step(job, caller.as_deref_mut());
+        let postponed = nested.0.take_postponed();
+        if !postponed.is_empty() {
+            work_through(&nested.0, postponed);
         }
     }
+}
 
-    TEARDOWN.with(|teardown| {
-        let _resume = Resume(teardown, teardown.depth.replace(MAX_DEPTH));
-        body()
-    })
+/// Runs `body`, which may hold a lock, and only then the finalizers that it set off.
+/// It is for normal code.
+pub(crate) fn postponing<R>(body: impl FnOnce() -> R) -> R {
+    let _nested = Nested(Position::current().descend(MAX_DEPTH));
+    body()
 }
 
 /// Does one step, and returns the one that must follow the work that it caused.

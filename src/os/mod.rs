@@ -2,7 +2,7 @@
 //!
 //! # Invariants
 //!
-//! - Each function is async-signal-safe and preserves `errno`, unless it runs at load time.
+//! - Each function is async-signal-safe and preserves `errno`, unless it runs at load time or says otherwise.
 //! - Calls that only Linux has are in `linux.rs`; `posix.rs` has their fallbacks.
 
 pub(crate) mod barrier;
@@ -12,6 +12,7 @@ pub(crate) mod hint;
 mod load;
 pub(crate) mod memory;
 pub(crate) mod scope;
+pub(crate) mod stack;
 pub(crate) mod thread;
 pub(crate) mod tls;
 pub(crate) mod word;

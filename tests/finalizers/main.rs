@@ -9,6 +9,7 @@ mod support;
 
 mod closing;
 mod conversions;
+mod coroutines;
 mod depth;
 mod errors;
 mod exit;

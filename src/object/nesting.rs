@@ -1,0 +1,289 @@
+//! How deep the running code is in finalizers and locks, and the jobs that wait for it to come back up.
+//!
+//! Depth belongs to a stack and not to a thread. A finalizer may suspend its stackful coroutine,
+//! which is then resumed out of order, on another thread, or never. The thread's other work must
+//! neither wait for that nor lose count.
+//!
+//! | Stack | Its levels are kept in |
+//! |---|---|
+//! | the thread's own | two thread-local words, for these frames end in order and never move |
+//! | any other | a table of the process, by stack address |
+//!
+//! # Invariants
+//!
+//! - Only normal code comes here.
+//! - Stack addresses are compared and never followed.
+//! - Whoever leaves a level takes the jobs that wait for it.
+
+use core::{mem, ptr};
+
+use super::job::{Job, JobStack};
+use super::{Library, LibraryVec, locked};
+use crate::heap::in_library;
+use crate::os::stack;
+use crate::os::word::thread_word;
+use crate::sync::global;
+use crate::sync::lock::Mutex;
+
+/// The documented limit on nested finalizations. A lock counts as this many.
+pub(super) const MAX_DEPTH: isize = 16;
+
+thread_word! {
+    /// A number: the lowest address of the thread's own stack.
+    mod stack_low: *const ();
+    /// A number: the size of that stack, or zero until it is known.
+    mod stack_size: *const ();
+    /// A number: the depth on that stack.
+    mod depth: *const ();
+    /// The jobs that wait there, newest on top.
+    mod postponed: *const ();
+}
+
+#[inline(always)]
+fn is_known_as_own(here: usize) -> bool {
+    here.wrapping_sub(stack_low::get().addr()) < stack_size::get().addr()
+}
+
+#[inline]
+fn is_on_own_stack(here: usize) -> bool {
+    is_known_as_own(here) || (stack_size::get().is_null() && find_own_stack(here))
+}
+
+/// Where the system does not say, and in a model, every stack counts as the thread's own.
+#[cold]
+fn find_own_stack(here: usize) -> bool {
+    let found = (!cfg!(tenure_model)).then(|| in_library(stack::of_thread));
+    let own = found.flatten().unwrap_or(0..usize::MAX);
+    stack_low::set(ptr::without_provenance(own.start));
+    stack_size::set(ptr::without_provenance(own.len()));
+    own.contains(&here)
+}
+
+#[inline(always)]
+fn own_depth() -> isize {
+    depth::get().addr() as isize
+}
+
+/// Adds rather than restores, so that the count also survives a coroutine whose stack is an
+/// array on the thread's.
+#[inline(always)]
+fn add_own_depth(levels: isize) {
+    depth::set(depth::get().wrapping_byte_offset(levels));
+}
+
+fn take_own_jobs() -> JobStack {
+    let jobs = postponed::get();
+    postponed::set(ptr::null());
+    // SAFETY: the word owned what `Position::postpone` left there.
+    unsafe { JobStack::from_raw(jobs) }
+}
+
+/// A level that some coroutine is inside.
+struct Entry {
+    /// The stack address at which it began.
+    mark: usize,
+    depth: isize,
+    postponed: JobStack,
+}
+
+/// How much of a coroutine's stack may lie between one level and the next.
+const REACH: usize = 256 << 10;
+
+type Shard = Mutex<LibraryVec<Entry>>;
+
+#[cfg(not(tenure_model))]
+global! {
+    static SHARDS: [Shard; 61] = [const { Mutex::new(LibraryVec::new_in(Library)) }; 61];
+}
+#[cfg(tenure_model)]
+global! {
+    static SHARDS: [Shard; 1] = [Mutex::new(LibraryVec::new_in(Library))];
+}
+
+fn shard_of(mark: usize) -> &'static Shard {
+    &SHARDS[mark / REACH % SHARDS.len()]
+}
+
+/// Of levels with one mark, the last is the innermost.
+fn index_of(entries: &[Entry], mark: usize) -> Option<usize> {
+    entries.iter().rposition(|entry| entry.mark == mark)
+}
+
+/// The mark and the depth of the innermost level on the coroutine's stack that holds `here`.
+fn level_above(here: usize) -> Option<(usize, isize)> {
+    let nearest = |address: usize| {
+        locked(shard_of(address), |entries| {
+            (entries.iter().rev())
+                .filter(|entry| entry.mark.wrapping_sub(here) < REACH)
+                .min_by_key(|entry| entry.mark)
+                .map(|entry| (entry.mark, entry.depth))
+        })
+    };
+    (nearest(here).or_else(|| nearest(here + REACH)))
+        .filter(|&(mark, _)| !stack::has_guard_between(here, mark))
+}
+
+/// A stack, and a level on it.
+#[derive(Clone, Copy)]
+enum Place {
+    Thread,
+    Coroutine { mark: usize },
+}
+
+/// Where the running code is.
+pub(super) struct Position {
+    /// Where a new level would go.
+    next: Place,
+    /// The innermost level.
+    within: Place,
+    depth: isize,
+}
+
+impl Position {
+    /// The position of the calling function.
+    #[inline(always)]
+    pub(super) fn current() -> Self {
+        let here = stack::pointer();
+        if is_on_own_stack(here) {
+            Self {
+                next: Place::Thread,
+                within: Place::Thread,
+                depth: own_depth(),
+            }
+        } else {
+            Self::on_coroutine(here)
+        }
+    }
+
+    #[cold]
+    fn on_coroutine(here: usize) -> Self {
+        // A coroutine that the thread resumes under a lock is under that lock too.
+        let (within, depth) = if own_depth() >= MAX_DEPTH {
+            (Place::Thread, MAX_DEPTH)
+        } else {
+            let (mark, depth) = level_above(here).unwrap_or((here, 0));
+            (Place::Coroutine { mark }, depth)
+        };
+        Self {
+            next: Place::Coroutine { mark: here },
+            within,
+            depth,
+        }
+    }
+
+    /// Whether no finalizer may start here.
+    pub(super) fn is_at_limit(&self) -> bool {
+        self.depth >= MAX_DEPTH
+    }
+
+    /// Leaves `job` to the innermost level, or hands it back if it may run here.
+    #[inline]
+    pub(super) fn postpone(&self, job: Job) -> Result<(), Job> {
+        if !self.is_at_limit() {
+            return Err(job);
+        }
+        match self.within {
+            Place::Thread => {
+                let mut jobs = take_own_jobs();
+                jobs.push(job);
+                postponed::set(jobs.into_raw());
+                Ok(())
+            }
+            // With no guard page between them, the level may be another stack's, and have ended.
+            Place::Coroutine { mark } => locked(shard_of(mark), |entries| {
+                let Some(index) = index_of(entries, mark) else {
+                    return Err(job);
+                };
+                entries[index].postponed.push(job);
+                Ok(())
+            }),
+        }
+    }
+
+    /// Goes down by `levels`.
+    #[inline]
+    pub(super) fn descend(self, levels: isize) -> Level {
+        let depth = self.depth + levels;
+        match self.next {
+            Place::Thread => add_own_depth(levels),
+            Place::Coroutine { mark } => locked(shard_of(mark), |entries| {
+                entries.push(Entry {
+                    mark,
+                    depth,
+                    postponed: JobStack::new(),
+                });
+            }),
+        }
+        Level {
+            place: self.next,
+            levels,
+            is_at_limit: depth >= MAX_DEPTH,
+        }
+    }
+}
+
+/// A level that the running code has entered, and must [`leave`](Self::leave) once.
+pub(super) struct Level {
+    place: Place,
+    levels: isize,
+    is_at_limit: bool,
+}
+
+impl Level {
+    /// The jobs that have been postponed so far, newest on top.
+    #[inline]
+    pub(super) fn take_postponed(&self) -> JobStack {
+        match self.place {
+            _ if !self.is_at_limit => JobStack::new(),
+            Place::Thread => take_own_jobs(),
+            Place::Coroutine { mark } => locked(shard_of(mark), |entries| {
+                index_of(entries, mark)
+                    .map(|index| mem::take(&mut entries[index].postponed))
+                    .unwrap_or_default()
+            }),
+        }
+    }
+
+    /// Returns the jobs that no outer level is to take, newest on top.
+    #[inline]
+    pub(super) fn leave(&self) -> JobStack {
+        match self.place {
+            Place::Thread => {
+                add_own_depth(-self.levels);
+                match own_depth() < MAX_DEPTH {
+                    true => take_own_jobs(),
+                    false => JobStack::new(),
+                }
+            }
+            Place::Coroutine { mark } => locked(shard_of(mark), |entries| {
+                index_of(entries, mark)
+                    .map(|index| entries.remove(index).postponed)
+                    .unwrap_or_default()
+            }),
+        }
+    }
+}
+
+/// A level on the thread's own stack that is short of the limit, so that no job can wait for it.
+pub(super) struct ShallowLevel(());
+
+impl ShallowLevel {
+    #[inline(always)]
+    pub(super) fn enter() -> Option<Self> {
+        if !is_on_own_stack(stack::pointer()) {
+            return None;
+        }
+        let depth = own_depth() + 1;
+        (depth < MAX_DEPTH).then(|| {
+            depth::set(ptr::without_provenance(depth as usize));
+            Self(())
+        })
+    }
+}
+
+impl Drop for ShallowLevel {
+    #[inline(always)]
+    fn drop(&mut self) {
+        add_own_depth(-1);
+    }
+}
