@@ -15,7 +15,7 @@
 //! - Stack addresses are compared and never followed.
 //! - Whoever leaves a level takes the jobs that wait for it.
 
-use core::{mem, ptr};
+use core::{hint, mem, ptr};
 
 use super::job::{Job, JobStack};
 use super::{Library, LibraryVec, locked};
@@ -39,9 +39,10 @@ thread_word! {
     mod postponed: *const ();
 }
 
+/// A model's threads are coroutines, each with thread-locals of its own.
 #[inline(always)]
 fn is_known_as_own(here: usize) -> bool {
-    here.wrapping_sub(stack_low::get().addr()) < stack_size::get().addr()
+    cfg!(tenure_model) || here.wrapping_sub(stack_low::get().addr()) < stack_size::get().addr()
 }
 
 #[inline]
@@ -49,11 +50,10 @@ fn is_on_own_stack(here: usize) -> bool {
     is_known_as_own(here) || (stack_size::get().is_null() && find_own_stack(here))
 }
 
-/// Where the system does not say, and in a model, every stack counts as the thread's own.
+/// Where the system does not say, every stack counts as the thread's own.
 #[cold]
 fn find_own_stack(here: usize) -> bool {
-    let found = (!cfg!(tenure_model)).then(|| in_library(stack::of_thread));
-    let own = found.flatten().unwrap_or(0..usize::MAX);
+    let own = in_library(stack::of_thread).unwrap_or(0..usize::MAX);
     stack_low::set(ptr::without_provenance(own.start));
     stack_size::set(ptr::without_provenance(own.len()));
     own.contains(&here)
@@ -268,16 +268,21 @@ impl Level {
 pub(super) struct ShallowLevel(());
 
 impl ShallowLevel {
+    /// Also gives `None` until a [`Position`] has found the thread's stack.
     #[inline(always)]
     pub(super) fn enter() -> Option<Self> {
-        if !is_on_own_stack(stack::pointer()) {
+        // In this order, the three words are read with one lookup.
+        let (here, depth) = (stack::pointer(), own_depth() + 1);
+        if !is_known_as_own(here) {
+            // Keeps the two tests as two branches, which is shorter than combining them.
+            hint::black_box(());
             return None;
         }
-        let depth = own_depth() + 1;
-        (depth < MAX_DEPTH).then(|| {
-            depth::set(ptr::without_provenance(depth as usize));
-            Self(())
-        })
+        if depth >= MAX_DEPTH {
+            return None;
+        }
+        depth::set(ptr::without_provenance(depth as usize));
+        Some(Self(()))
     }
 }
 

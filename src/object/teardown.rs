@@ -89,12 +89,18 @@ unsafe fn try_finalize_plain(
     };
     // SAFETY: nobody else can reach the value.
     if let Some(caught) = unsafe { finalize(object, false) } {
-        caught.report(None, object.type_name());
+        report_plain(object, caught);
     }
     drop(level);
     // SAFETY: nobody else can reach the object, which has no flag but `VIEWED`.
     unsafe { object.free_plain() };
     true
+}
+
+#[cold]
+#[inline(never)]
+fn report_plain(object: Raw, caught: Caught) {
+    caught.report(None, object.type_name());
 }
 
 /// Whether a finalizer may start here: not in a scope, under a lock, or too deep in others.
