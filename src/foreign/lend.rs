@@ -9,6 +9,7 @@ use super::payload::{Inline, cannot_allocate};
 use super::pointer::{ByteArray, ForeignPtr};
 use crate::heap;
 use crate::object::{Closed, Hold, Refusal, Rejected, Turn, place_in_library};
+use crate::os::cancel::without_cancellation;
 use crate::ptr::Ptr;
 
 type CFinalizer = unsafe extern "C" fn(*mut c_void);
@@ -105,7 +106,7 @@ impl<T: ?Sized> ForeignPtr<T> {
                 let context = NonNull::new_unchecked(context);
                 let borrow = context.cast::<OwnedRef<T>>().read();
                 heap::free_block(context.cast());
-                drop(borrow);
+                without_cancellation(|| drop(borrow));
             }
         }
 
@@ -145,7 +146,8 @@ impl ByteArray {
             // SAFETY: these are the items of an inline array whose hold was forgotten.
             unsafe {
                 let payload = NonNull::new_unchecked(data).byte_sub(Inline::<u8>::ITEMS);
-                drop(Hold::from_payload(payload.cast::<Inline<u8>>()));
+                let hold = Hold::from_payload(payload.cast::<Inline<u8>>());
+                without_cancellation(|| drop(hold));
             }
         }
 

@@ -10,6 +10,7 @@ use super::may_block;
 use super::roster::{Roster, Seat};
 use super::tracker::LiveObject;
 use crate::heap::{AllocCause, AllocError, in_library};
+use crate::os::cancel::without_cancellation;
 use crate::os::process_id;
 use crate::sync::{global, plain};
 
@@ -41,6 +42,10 @@ pub(super) fn install_hook() -> Result<(), Refusal> {
 }
 
 extern "C" fn hook() {
+    without_cancellation(finalize_registered);
+}
+
+fn finalize_registered() {
     let this_process = process_id();
     if REGISTRANT.load(Relaxed) != this_process || may_block().is_err() {
         return;

@@ -7,6 +7,7 @@ mod process;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod cancellation;
 mod closing;
 mod conversions;
 mod coroutines;

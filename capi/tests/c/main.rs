@@ -154,6 +154,7 @@ fn a_pending_cancellation_does_not_stop_an_abort() {
     let outcome = run(&mut program("double_free", Link::Shared, &flags));
     assert_eq!(outcome.status.signal(), Some(libc::SIGABRT));
     assert!(outcome.stderr.contains("careless"), "{outcome:?}");
+    assert_eq!(outcome.stderr.lines().count(), 1, "{outcome:?}");
 }
 
 #[test]
