@@ -10,7 +10,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::patience::Patience;
 use crate::sync::plain::{AtomicU64, fence};
 
-/// An exiting thread drains its lanes, and their counts are wrong meanwhile.
+/// An exiting thread, or whoever finishes its work, drains its lanes. Their counts are wrong meanwhile.
 /// `std::thread::scope` returns before that.
 pub(super) static EXITS: Activity = Activity(AtomicU64::new(0));
 

@@ -183,7 +183,10 @@ impl Heap {
     /// The heap keeps its initial memory, its area, and all that it retains.
     pub fn trim(&self) {
         life::catch_up();
-        EXITS.between(|| self.core().sweep(|_| {}));
+        EXITS.between(|| {
+            self.core().finish_exits();
+            self.core().sweep(|_| {})
+        });
         self.core().release_spare();
         if Scope::current().is_normal() {
             space::trim();
@@ -225,12 +228,16 @@ impl Heap {
     }
 
     /// Whether [`held_bytes`](HeapStats::held_bytes) is above the
-    /// [soft limit](HeapBuilder::soft_limit). It costs two loads.
+    /// [soft limit](HeapBuilder::soft_limit). Below it, this costs two loads.
     pub fn over_soft_limit(&self) -> bool {
-        self.core()
-            .config()
-            .soft_limit
-            .is_some_and(|limit| self.core().supply.held() > limit)
+        let core = self.core();
+        let is_over = |limit| core.supply.held() > limit;
+        core.config().soft_limit.is_some_and(|limit| {
+            is_over(limit) && {
+                core.finish_exits();
+                is_over(limit)
+            }
+        })
     }
 
     /// Frees every block at once, in time by pages rather than by blocks.

@@ -131,7 +131,7 @@ impl HeapCore {
 
     fn borrow_lane(&'static self) -> Result<&'static Lane, AllocError> {
         self.lanes()
-            .find(|lane| lane.try_hold())
+            .find(|lane| lane.try_hold() || lane.try_adopt())
             .map_or_else(|| self.add_lane(), Ok)
     }
 

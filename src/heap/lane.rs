@@ -125,7 +125,8 @@ struct Mail {
 #[repr(C, align(2048))]
 pub(super) struct Lane {
     bins: [Bin; CLASSES],
-    /// Null, or the thread that the lane is bound to, or a request to take it from that thread.
+    /// Null, or the thread that the lane is bound to, or a request to take it from that thread,
+    /// or the sentinel of an abandoned lane.
     pub(super) owner: AtomicPtr<()>,
     /// The heap's gate when nothing bars the fast path.
     pub(super) id: Word,

@@ -4,6 +4,7 @@
 //! allocates or frees may lock, wait, panic, format or call another allocator.
 //! DESIGN.md tells its protocols, and traces an `alloc` and a remote `free`.
 
+mod abandoned;
 mod activity;
 mod alloc;
 mod block;

@@ -83,6 +83,8 @@ pub(crate) struct HeapCore {
     pub(super) retired_objects: plain::AtomicUsize,
     pub(super) failed_allocs: plain::AtomicUsize,
     pub(super) countdown: plain::AtomicU64,
+    /// The abandoned lanes whose anchor this heap is.
+    pub(super) abandoned_lanes: plain::AtomicUsize,
     pub(super) is_unswept: plain::AtomicBool,
     pub(super) next_unswept: Link<HeapCore>,
     pub(super) supply: Supply,
@@ -124,6 +126,7 @@ impl HeapCore {
             retired_objects: plain::AtomicUsize::new(0),
             failed_allocs: plain::AtomicUsize::new(0),
             countdown: plain::AtomicU64::new(0),
+            abandoned_lanes: plain::AtomicUsize::new(0),
             is_unswept: plain::AtomicBool::new(false),
             next_unswept: Link::none(),
             supply: Supply::new(),

@@ -130,6 +130,7 @@ impl HeapCore {
 
     /// Frees up what this heap and those that it can grow from hold but do not need.
     pub(super) fn relieve(&'static self) {
+        self.empty_abandoned_lanes();
         for heap in self.lineage() {
             heap.sweep(|_| {});
             heap.release_spare();

@@ -28,8 +28,11 @@ pub struct HeapStats {
 
 impl HeapCore {
     /// The statistics of a heap that the caller keeps alive.
-    pub(crate) fn stats(&self) -> HeapStats {
-        EXITS.between(|| self.sum_of_lanes())
+    pub(crate) fn stats(&'static self) -> HeapStats {
+        EXITS.between(|| {
+            self.finish_exits();
+            self.sum_of_lanes()
+        })
     }
 
     pub(super) fn sum_of_lanes(&self) -> HeapStats {
@@ -143,7 +146,10 @@ fn read_pinned<T>(
     heap: &'static HeapCore,
     read: impl Fn(&'static HeapCore) -> Option<T>,
 ) -> Option<T> {
-    let reading = heap.try_pin().then(|| read(heap))?;
+    let reading = heap.try_pin().then(|| {
+        heap.finish_exits();
+        read(heap)
+    })?;
     // SAFETY: we took this pin above.
     unsafe { heap.unpin() };
     reading

@@ -18,8 +18,9 @@
 //! - No two requests are equal, unless 2⁴⁰ lie between them, so an old barrier never vouches for a new binding.
 
 use core::ptr;
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
+use super::abandoned::is_sentinel;
 use super::activity::EXITS;
 use super::lane::{Lane, NO_LANE};
 use super::record::HeapCore;
@@ -130,6 +131,7 @@ impl Thread {
         current::set(&UNAVAILABLE);
         let Some(thread) = thread else { return };
         let lanes = thread.table.iter().filter_map(Link::get);
+        let lanes = lanes.filter(|lane| !lane.try_abandon(|word| thread.names(word)));
         EXITS.during(|| {
             for lane in lanes.filter(|lane| thread.unbind(lane)) {
                 // SAFETY: unbinding left us holding the lane.
@@ -309,8 +311,9 @@ impl Ticket {
         // Numbers start again almost at once, so that every test sees them do so.
         static ISSUED: AtomicUsize = AtomicUsize::new(LAST_TICKET - 1);
         let mut asked = None;
-        // ORDERING: Acquire pairs with the Release in `bind`.
-        let _ = lane.owner.fetch_update(Acquire, Acquire, |word| {
+        // ORDERING: Acquire pairs with the Release in `bind`. Release pairs with the Acquire in
+        // `try_abandon`, which then sees the heap's stage.
+        let _ = lane.owner.fetch_update(AcqRel, Acquire, |word| {
             asked = addressee(word);
             let index = asked?.place.index() as usize;
             if self.number == 0 {
@@ -332,8 +335,12 @@ impl Ticket {
         self.is_fenced || !self.needs_fence
     }
 
-    /// Returns whether the caller now holds the lane.
+    /// Returns whether the caller now holds the lane. Its thread may have exited meanwhile.
     pub(super) fn redeem(&self, lane: &Lane) -> bool {
+        self.take_from_thread(lane) || lane.try_adopt()
+    }
+
+    fn take_from_thread(&self, lane: &Lane) -> bool {
         let word = lane.owner.load(Relaxed);
         let is_ours = word.addr() & 1 == 1 && word.addr() >> (INDEX_BITS + 1) == self.number;
         is_ours
@@ -353,6 +360,7 @@ impl Ticket {
 fn addressee(word: *mut ()) -> Option<&'static Thread> {
     match asked_index(word) {
         Some(index) => THREADS.get(index),
+        None if is_sentinel(word) => None,
         // SAFETY: any other word is null or a record, which is never unmapped.
         None => unsafe { word.cast::<Thread>().as_ref() },
     }

@@ -84,6 +84,28 @@ fn a_parent_gets_its_child_back_as_soon_as_a_scope_of_threads_ends() {
     });
 }
 
+#[test]
+fn what_an_exited_thread_cached_counts_against_no_budget() {
+    within(|| {
+        let limited = Heap::builder().limit(MIB).soft_limit(1);
+        let parent = limited.build().unwrap();
+        let [child, sibling] = [(); 2].map(|()| Heap::builder().within(&parent).build().unwrap());
+        let checks: [&dyn Fn() -> bool; 5] = [
+            &|| Block::try_new(&parent, bytes(MIB)).is_ok(),
+            &|| Block::try_new(&sibling, bytes(MIB)).is_ok(),
+            &|| !parent.over_soft_limit(),
+            &|| parent.stats().held_bytes == 0,
+            &|| child.stats().held_bytes == 0,
+        ];
+        for (index, check) in checks.into_iter().enumerate() {
+            let child = child.clone();
+            let worker = thread::spawn(move || drop(many(&child, 100, 900)));
+            worker.join().unwrap();
+            assert!(check(), "check {index}");
+        }
+    });
+}
+
 /// Builds heaps in one area in turn, as C may. None may touch it after its `destroy`.
 fn reuse_an_area(rounds: usize, mut use_heap: impl FnMut(&Heap)) {
     let area = ptr::from_mut(dirty_area(MIB));

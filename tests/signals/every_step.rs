@@ -191,9 +191,9 @@ fn a_threads_first_alloc_can_be_interrupted() {
 
 /// Key destructors run in rounds, each in the order of the keys, and ours is
 /// newer than the library's. So the library's runs between two calls of ours.
-#[test]
-fn a_threads_exit_can_be_interrupted() {
+fn interrupt_an_exit(prepare: fn(), interruption: fn(), check: fn()) {
     static KEY: OnceLock<libc::pthread_key_t> = OnceLock::new();
+    static PARTS: OnceLock<[fn(); 3]> = OnceLock::new();
     static ROUNDS: Mutex<usize> = Mutex::new(0);
 
     extern "C" fn set_key(_: *mut c_void) -> *mut c_void {
@@ -204,17 +204,18 @@ fn a_threads_exit_can_be_interrupted() {
 
     extern "C" fn destructor(value: *mut c_void) {
         *ROUNDS.lock().unwrap() += 1;
+        let [prepare, interruption, check] = *PARTS.get().unwrap();
         if HEAP.get().is_some() {
-            let steps = stepper::finish(|| settle(Vec::new()));
+            let steps = stepper::finish(check);
             return assert!(steps > 500, "{steps} steps cannot include the library's");
         }
-        use_a_heap_with_blocks_for_the_handler();
-        drop(many(heap(), 10, SIZE));
+        prepare();
         set_key(value);
-        stepper::start(replace_blocks);
+        stepper::start(interruption);
     }
 
     in_child(|| {
+        PARTS.set([prepare, interruption, check]).unwrap();
         let (mut key, mut thread) = (0, 0);
         // SAFETY: each pointer is null or to a local. A thread of std's would add destructors.
         unsafe {
@@ -225,6 +226,27 @@ fn a_threads_exit_can_be_interrupted() {
         }
         assert_eq!(*ROUNDS.lock().unwrap(), 2);
     });
+}
+
+#[test]
+fn a_threads_exit_can_be_interrupted() {
+    let prepare = || {
+        use_a_heap_with_blocks_for_the_handler();
+        drop(many(heap(), 10, SIZE));
+    };
+    interrupt_an_exit(prepare, replace_blocks, || settle(Vec::new()));
+}
+
+#[test]
+fn a_whole_limit_can_be_allocated_at_every_step_of_an_exit() {
+    const LIMIT: usize = 128 * KIB;
+    let prepare = || {
+        HEAP.set(Heap::builder().limit(LIMIT).build().unwrap())
+            .unwrap();
+        drop(many(heap(), 10, SIZE));
+    };
+    let take_all = || drop(Block::new(heap(), LIMIT));
+    interrupt_an_exit(prepare, take_all, || settle(Vec::new()));
 }
 
 #[test]

@@ -42,3 +42,59 @@ fn and_a_taker_do_not_both_get_the_lane() {
         assert_eq!(heap.stats().held_bytes, 0);
     });
 }
+
+/// A heap with room for one slice.
+fn tight_heap() -> Heap {
+    Heap::builder().limit(16 << 10).build().unwrap()
+}
+
+#[test]
+fn fails_no_allocation_that_needs_the_lanes_slices() {
+    check(3, || {
+        let heap = tight_heap();
+        Block::new(&heap, SMALL).free();
+        let next = spawn_with(&heap, |heap| Block::new(heap, QUARTER).free());
+        rig::exit_thread();
+        next.join().unwrap();
+        assert_eq!(heap.stats().held_bytes, 0);
+    });
+}
+
+#[test]
+fn fails_no_allocation_that_needs_the_lanes_blocks() {
+    check(3, || {
+        let heap = tight_heap();
+        let old = Block::new(&heap, SMALL);
+        let next = spawn_with(&heap, |heap| Block::new(heap, SMALL));
+        rig::exit_thread();
+        let new = next.join().unwrap();
+        assert_live(&heap, 2);
+        free_all([old, new]);
+    });
+}
+
+#[test]
+fn abandons_no_lane_of_a_heap_that_loses_its_last_handle() {
+    check(3, || {
+        let heap = tight_heap();
+        Block::new(&heap, SMALL).free();
+        let dropper = spawn(move || drop(heap));
+        rig::exit_thread();
+        dropper.join().unwrap();
+        assert_every_heap_has_ended();
+    });
+}
+
+#[test]
+fn an_inner_heaps_lane_is_adopted_once() {
+    check(2, || {
+        let parent = tight_heap();
+        let child = Heap::builder().within(&parent).build().unwrap();
+        Block::new(&child, SMALL).free();
+        let reader = spawn_with(&parent, |parent| _ = parent.stats());
+        let trimmer = spawn_with(&child, Heap::trim);
+        rig::exit_thread();
+        join_all([reader, trimmer]);
+        Block::new(&parent, QUARTER).free();
+    });
+}
