@@ -30,6 +30,7 @@ pub mod epoch;
 pub mod ffi;
 mod foreign;
 mod global;
+mod grace;
 mod heap;
 #[cfg(tenure_model)]
 mod model;

@@ -18,8 +18,8 @@
 //! Leaving a scope by `longjmp` is not supported.
 
 use crate::heap::{self, Heap};
-use crate::object;
 use crate::os::scope::Scope;
+use crate::{epoch, object};
 
 /// Runs the body of a signal handler.
 ///
@@ -38,13 +38,14 @@ pub fn scope_in<R>(heap: &Heap, body: impl FnOnce() -> R) -> R {
 
 /// Finalizes the objects that handlers on any thread have posted, and returns how many.
 ///
-/// It also does the heaps' own work that scopes put off. Errors go to
+/// It also does the heaps' own work that scopes put off, and calls [`epoch::collect`]. Errors go to
 /// [`on_finalize_error`](crate::on_finalize_error). Inside a scope it does nothing.
 pub fn run_deferred() -> usize {
     if !Scope::current().is_normal() {
         return 0;
     }
     let finalized = object::run_deferred();
+    epoch::collect();
     heap::catch_up();
     finalized
 }

@@ -1,7 +1,6 @@
-//! The clocks, the reclaimer and the cells.
+//! Grace periods, reclamation and the cells.
 //!
-//! With `--cfg crossbeam_loom`, normal code pins on the real crossbeam-epoch and a scope on the
-//! counters. Without it, both use the counters.
+//! In a model, normal code pins on a record of its own, and a scope on the shared counters.
 
 #![cfg(loom)]
 
@@ -15,11 +14,11 @@ use loom::sync::atomic::{AtomicBool, AtomicPtr};
 use loom::sync::mpsc;
 use loom::thread::{self, JoinHandle};
 use loom_tests::{Canary, Outcomes};
-use tenure::{AtomicForeignPtr, ForeignPtr, Heap, Ptr, Reclaim, epoch, signal};
+use tenure::{AtomicForeignPtr, Finalizable, ForeignPtr, Heap, Ptr, Reclaim, epoch, signal};
 
 const PATIENCE: Duration = Duration::from_secs(1);
 
-/// Where a thread does its work, and so which clock it uses and whether it reclaims.
+/// Where a thread does its work, and so how it pins and whether it reclaims.
 #[derive(Clone, Copy)]
 enum Code {
     Normal,
@@ -79,8 +78,8 @@ fn value(number: usize, finalized: &Arc<atomic::AtomicUsize>) -> ForeignPtr<Cana
     })
 }
 
-/// A thread that exits only once the search is over. Leaving the collector is crossbeam's own
-/// protocol, and would multiply the executions by thousands.
+/// A thread that exits only once the search is over. The order of the exits decides nothing,
+/// and would multiply the executions.
 struct Worker {
     has_worked: mpsc::Receiver<()>,
     thread: JoinHandle<()>,
@@ -133,7 +132,7 @@ fn store_against_a_handlers_load() {
 }
 
 #[test]
-fn store_against_a_reader_on_each_clock() {
+fn store_against_a_reader_of_each_kind() {
     store_against(&[Code::Normal, Code::Handler], 1);
 }
 
@@ -211,7 +210,7 @@ fn two_updates_both_count() {
     RECLAIMED.assert_both("an update reclaimed");
 }
 
-/// A nested crossbeam pin has no fence, so only the exchange publishes the new value.
+/// A nested pin has no fence, so only the exchange publishes the new value.
 #[test]
 fn a_pinned_threads_update_against_load() {
     static SEEN: Outcomes = Outcomes::new();
@@ -246,41 +245,83 @@ fn a_barrier_returns_only_after_another_threads_finalizer() {
     RECLAIMED.assert_both("the other thread ran the finalizer");
 }
 
-/// crossbeam collects on a thread's first pin, so a third thread may be the one that sees the
-/// reader leave. The steps are put in order behind loom's back, which synchronizes nothing.
+/// The reader may read the period before one store, and publish it after.
 #[test]
-fn another_threads_pin_may_end_the_grace_period() {
-    static STEP: atomic::AtomicUsize = atomic::AtomicUsize::new(0);
-    static RECLAIMED: atomic::AtomicBool = atomic::AtomicBool::new(false);
-    fn step<R>(number: usize, work: impl FnOnce() -> R) -> R {
-        while STEP.load(Relaxed) != number {
-            thread::yield_now();
-        }
-        if number == 3 {
-            loom::explore();
-        }
-        let result = work();
-        STEP.store((number + 1) % 5, Relaxed);
-        result
-    }
+fn two_stores_against_load() {
+    store_against(&[Code::Normal], 2);
+}
+
+/// A scan may read the second pin in place of the first one's end.
+#[test]
+fn store_against_two_loads() {
+    static RECLAIMED: Outcomes = Outcomes::new();
     tenure::model(|| {
-        // Searching the waits of the first steps would never end.
-        loom::stop_exploring();
-        // A first pin moves the epoch on, so the writer and the reader get theirs done.
-        drop(epoch::pin());
         let shared = Shared::new();
         let reader = shared.spawn(Code::Normal, |shared| {
-            drop(epoch::pin());
-            let loaded = step(0, || shared.cell.load());
-            step(2, move || assert_eq!(loaded.get(), 0));
+            let first = shared.cell.load().get();
+            assert!(first <= shared.cell.load().get());
         });
-        let passer_by = Worker::spawn(|| step(3, || drop(epoch::pin())));
-        step(1, || shared.store(1));
-        step(4, epoch::collect);
-        RECLAIMED.fetch_or(shared.finalized() == 1, Relaxed);
-        join([reader, passer_by]);
+        shared.store(1);
+        RECLAIMED.note(shared.finalized() == 1);
+        join([reader]);
     });
-    assert!(RECLAIMED.load(Relaxed));
+    RECLAIMED.assert_both("the store finalized the old value");
+}
+
+/// Gives a cell of plain data, whose first value a scope has replaced, and that value.
+fn replaced_plain_data() -> (Arc<AtomicForeignPtr<usize>>, ForeignPtr<usize>) {
+    let old = ForeignPtr::new(7);
+    let cell = AtomicForeignPtr::new(old.clone()).unwrap();
+    signal::scope(|| cell.store(ForeignPtr::new(8))).unwrap();
+    (Arc::new(cell), old)
+}
+
+#[test]
+fn a_barrier_returns_only_after_another_thread_has_released_plain_data() {
+    tenure::model(|| {
+        let (_cell, old) = replaced_plain_data();
+        let weak = old.downgrade();
+        drop(old);
+        let collector = Worker::spawn(epoch::collect);
+        epoch::barrier(PATIENCE).unwrap();
+        assert!(weak.upgrade().is_none() && epoch::pending().count == 0);
+        join([collector]);
+    });
+}
+
+#[test]
+fn a_finalizer_added_to_retired_plain_data_is_never_run_by_another_cells_writer() {
+    static RAN_AT_ONCE: Outcomes = Outcomes::new();
+    tenure::model(|| {
+        let (_cell, old) = replaced_plain_data();
+        let writer = Worker::spawn(|| drop(AtomicForeignPtr::new(ForeignPtr::new(0))));
+        let (main, ran) = (
+            thread::current().id(),
+            Arc::new(atomic::AtomicBool::new(false)),
+        );
+        let noted = Arc::clone(&ran);
+        let finalizer = move || noted.store(thread::current().id() == main, Relaxed);
+        old.add_finalizer(finalizer).unwrap();
+        drop(old);
+        RAN_AT_ONCE.note(ran.load(Relaxed));
+        epoch::barrier(PATIENCE).unwrap();
+        assert!(ran.load(Relaxed));
+        join([writer]);
+    });
+    RAN_AT_ONCE.assert_both("the cell had let go before the finalizer was added");
+}
+
+#[test]
+fn a_barrier_covers_what_another_threads_finalizer_retires() {
+    tenure::model(|| {
+        let finalized = Arc::default();
+        let inner = AtomicForeignPtr::new(value(0, &finalized)).unwrap();
+        signal::scope(|| drop(AtomicForeignPtr::new(ForeignPtr::new(inner))));
+        let collector = Worker::spawn(epoch::collect);
+        epoch::barrier(PATIENCE).unwrap();
+        assert_eq!(finalized.load(Relaxed), 1);
+        join([collector]);
+    });
 }
 
 /// One thread unlinks a raw block and gives it to `dispose`, one reads it, and one collects.

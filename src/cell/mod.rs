@@ -5,7 +5,6 @@ mod optional;
 mod record;
 mod required;
 mod slot;
-mod spares;
 
 pub use error::{ExchangeError, StoreError};
 pub use optional::AtomicOptionForeignPtr;

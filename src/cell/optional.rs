@@ -75,7 +75,7 @@ impl<T: ?Sized + Send + 'static> AtomicOptionForeignPtr<T> {
         )))
     }
 
-    /// Replaces the value. This may run the finalizers of values that have left any cell.
+    /// Replaces the value. This may run the finalizers of values that have left this cell.
     ///
     /// # Errors
     ///

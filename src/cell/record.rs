@@ -6,8 +6,8 @@
 use core::mem::ManuallyDrop;
 use core::ptr::NonNull;
 
-use super::{StoreError, spares};
-use crate::epoch::{self, Departure, Entry, Size};
+use super::StoreError;
+use crate::epoch::{self, Departure, Entry, Origin, Permit, ReleaseFn, spares};
 use crate::foreign::{ForeignPtr, OwnedRef};
 use crate::heap::{self, AllocError};
 use crate::os::scope::Scope;
@@ -34,34 +34,40 @@ impl<T: ?Sized> Record<T> {
     ///
     /// The caller has taken the record out of its cell, and does not use it again.
     #[inline]
-    pub(super) unsafe fn retire(record: NonNull<Self>, departure: Departure) {
+    pub(super) unsafe fn retire(record: NonNull<Self>, origin: &Origin, departure: Departure) {
         // SAFETY: the record is ours until it is retired.
         let (_, hold) = OwnedRef::parts(unsafe { Self::value(record) });
-        // A model has no pace, and should not branch on this load.
-        let size = match !cfg!(tenure_model) && hold.object().may_own_more() {
-            true => Size::Unknown,
-            false => Size::Known,
+        let needs = match hold.object().may_own_more() {
+            true => Permit::Finalizers,
+            false => Permit::PlainData,
         };
         // SAFETY: the entry is the first field. `Unpublished::new` required `T: Send + 'static`,
         // so any thread may release it at any time.
-        unsafe { epoch::retire_entry(record.cast(), departure, size) };
+        unsafe { epoch::retire_entry(record.cast(), origin, departure, needs) };
     }
 
     /// # Safety
     ///
     /// `entry` starts a `Record<T>` that nobody uses again. If `IS_SPARE`, its block came
-    /// from `spares`, and this is normal code.
-    unsafe fn release<const IS_SPARE: bool>(entry: NonNull<Entry>) {
-        // SAFETY: the caller's promise. The borrow is moved out before its block goes.
-        let value = unsafe {
+    /// from `spares`, and this is normal code. With `PlainData`, it was retired as such.
+    unsafe fn release<const IS_SPARE: bool>(entry: NonNull<Entry>, permit: Permit) -> bool {
+        // SAFETY: the caller's promise. The borrow is copied out before its block goes, and is
+        // given up once, or else stays in the record.
+        unsafe {
             let value = (&raw const (*entry.cast::<Self>().as_ptr()).value).read();
+            let value = ManuallyDrop::new(value);
+            if permit == Permit::PlainData && !OwnedRef::parts(&value).1.release_if_plain() {
+                return false;
+            }
             match IS_SPARE {
                 true => spares::give(entry.cast()),
                 false => heap::free_block(entry.cast()),
             }
-            value
-        };
-        drop(value);
+            if permit == Permit::Finalizers {
+                drop(ManuallyDrop::into_inner(value));
+            }
+        }
+        true
     }
 }
 
@@ -73,7 +79,7 @@ impl<T: ?Sized + Send + 'static> Unpublished<T> {
     pub(super) fn new(handle: ForeignPtr<T>) -> Result<Self, StoreError> {
         let value = handle.into_owned_ref().map_err(|_| StoreError::Closed)?;
         const { assert!(size_of::<Record<T>>() <= spares::LAYOUT.size()) };
-        let (block, release): (_, unsafe fn(_)) = match Scope::current() {
+        let (block, release): (_, ReleaseFn) = match Scope::current() {
             Scope::Normal => (spares::take(), Record::<T>::release::<true>),
             _ => (alloc_beside(&value), Record::<T>::release::<false>),
         };
@@ -107,6 +113,6 @@ impl<T: ?Sized> Unpublished<T> {
 impl<T: ?Sized> Drop for Unpublished<T> {
     fn drop(&mut self) {
         // SAFETY: nobody else has seen the record, and any block may go back to its heap.
-        unsafe { Record::<T>::release::<false>(self.0.cast()) };
+        unsafe { Record::<T>::release::<false>(self.0.cast(), Permit::Finalizers) };
     }
 }

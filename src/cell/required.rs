@@ -12,8 +12,10 @@ use crate::foreign::{ForeignPtr, OwnedRef};
 ///
 /// The cell borrows its object, and keeps that borrow until the readers who may have seen the
 /// value have left. So a load always succeeds, even if `finalize` has closed the object since.
-/// The borrow is given up by a later write to any cell, by [`collect`](crate::epoch::collect) or
-/// by [`barrier`](crate::epoch::barrier), and never by a load. Dropping the cell is a write.
+/// A write gives the old borrow up at once, unless a reader is pinned. It is then given up by a
+/// later write to this cell, by [`collect`](crate::epoch::collect) or
+/// [`barrier`](crate::epoch::barrier), or when a writer exits, and never by a load. Dropping the
+/// cell is a write.
 ///
 /// ```
 /// use tenure::{AtomicForeignPtr, ForeignPtr};
@@ -66,7 +68,7 @@ impl<T: ?Sized + Send + 'static> AtomicForeignPtr<T> {
         Ok(Self(Slot::holding(Some(Unpublished::new(value)?))))
     }
 
-    /// Replaces the value. This may run the finalizers of values that have left any cell.
+    /// Replaces the value. This may run the finalizers of values that have left this cell.
     ///
     /// # Errors
     ///

@@ -14,12 +14,13 @@ use core::{fmt, mem};
 
 use super::StoreError;
 use super::record::{Record, Unpublished};
-use crate::epoch::{self, Departure, Guard};
+use crate::epoch::{self, Departure, Guard, Origin};
 use crate::foreign::{ForeignPtr, OwnedRef};
 use crate::sync::AtomicPtr;
 
 pub(super) struct Slot<T: ?Sized> {
     record: AtomicPtr<Record<T>>,
+    origin: Origin,
     /// A slot is `Send` and `Sync` when a handle is.
     _holds: PhantomData<ForeignPtr<T>>,
 }
@@ -29,6 +30,7 @@ impl<T: ?Sized> Slot<T> {
     pub(super) const fn empty() -> Self {
         Self {
             record: AtomicPtr::new(ptr::null_mut()),
+            origin: Origin::new(),
             _holds: PhantomData,
         }
     }
@@ -36,6 +38,7 @@ impl<T: ?Sized> Slot<T> {
     pub(super) fn holding(record: Option<Unpublished<T>>) -> Self {
         Self {
             record: AtomicPtr::new(record.map_or(ptr::null_mut(), Unpublished::into_ptr)),
+            origin: Origin::new(),
             _holds: PhantomData,
         }
     }
@@ -78,9 +81,33 @@ impl<T: ?Sized> Slot<T> {
         let new = new.map_or(ptr::null_mut(), Unpublished::into_ptr);
         // ORDERING: Release publishes the new record to `current` and to the next writer.
         // Acquire pairs with the previous writer's Release, and sees the old record.
-        let old = NonNull::new(self.record.swap(new, AcqRel))?;
+        let old = NonNull::new(self.record.swap(new, AcqRel));
         // SAFETY: the swap took the record out.
-        Some(unsafe { retire_replaced(old, look) })
+        unsafe { self.retire(old, Departure::Replaced, look) }
+    }
+
+    /// Shows `look` the old value, if there was one, and retires it.
+    ///
+    /// # Safety
+    ///
+    /// The caller has taken `old` out of this slot.
+    #[inline(always)]
+    unsafe fn retire<R>(
+        &self,
+        old: Option<NonNull<Record<T>>>,
+        departure: Departure,
+        look: fn(&OwnedRef<T>) -> R,
+    ) -> Option<R> {
+        let Some(old) = old else {
+            epoch::revisit(&self.origin, departure);
+            return None;
+        };
+        // SAFETY: the record is ours until we retire it.
+        unsafe {
+            let seen = look(Record::value(old));
+            Record::retire(old, &self.origin, departure);
+            Some(seen)
+        }
     }
 
     /// Replaces `expected` with `new`, and returns the old value. Fails with `None` if the slot
@@ -112,7 +139,7 @@ impl<T: ?Sized> Slot<T> {
         mem::forget(new);
         drop(guard);
         // SAFETY: the exchange took the record out.
-        Ok(old.map(|old| unsafe { retire_replaced(old, OwnedRef::clone) }))
+        Ok(unsafe { self.retire(old, Departure::Replaced, OwnedRef::clone) })
     }
 }
 
@@ -153,26 +180,12 @@ fn is_same<T: ?Sized>(one: Option<&T>, other: Option<&T>) -> bool {
     }
 }
 
-/// # Safety
-///
-/// The caller has taken `old` out of its slot.
-#[inline]
-unsafe fn retire_replaced<T: ?Sized, R>(old: NonNull<Record<T>>, look: fn(&OwnedRef<T>) -> R) -> R {
-    // SAFETY: the record is ours until we retire it.
-    unsafe {
-        let seen = look(Record::value(old));
-        Record::retire(old, Departure::Replaced);
-        seen
-    }
-}
-
 impl<T: ?Sized> Drop for Slot<T> {
     fn drop(&mut self) {
-        if let Some(record) = NonNull::new(self.record.load(Relaxed)) {
-            // SAFETY: nobody can load it again. What `load_with` gave may outlive the slot,
-            // so the record waits like any other.
-            unsafe { Record::retire(record, Departure::CellDropped) };
-        }
+        let last = NonNull::new(self.record.load(Relaxed));
+        // SAFETY: nobody can load it again. What `load_with` gave may outlive the slot,
+        // so the record waits like any other.
+        unsafe { self.retire(last, Departure::CellDropped, |_| ()) };
     }
 }
 

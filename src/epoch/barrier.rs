@@ -5,8 +5,13 @@ use core::time::Duration;
 use std::error::Error;
 use std::time::Instant;
 
-use super::reclaimer::{self, Progress, Sweep};
-use super::{Pending, guard, pace, pending};
+use super::finalize::{self, Work};
+use super::frame::{Debt, Frame};
+use super::waiting::UNFINISHED;
+use super::{Pending, backlog, pace, pending};
+use crate::grace::{self, Drain, Flush};
+use crate::heap::retired;
+use crate::object::may_run_now;
 use crate::os::{self, coarse_millis, scope::Scope};
 
 /// [`barrier`] gave up. Nothing is lost: what is waiting stays retired.
@@ -33,6 +38,9 @@ pub enum StallCause {
     InFinalizer,
     /// The caller is in a signal or real-time scope, where nothing may wait.
     InScope,
+    /// Finalizers are outstanding, and the caller may not run any: it is inside a `MutVar`'s
+    /// `update`, or deep in other finalizers.
+    Postponed,
 }
 
 impl fmt::Display for Stalled {
@@ -49,47 +57,39 @@ impl fmt::Display for Stalled {
                 self.waited
             ),
             StallCause::Pinned => f.write_str("the calling thread is pinned"),
-            StallCause::InFinalizer => f.write_str("a finalizer cannot wait for its own batch"),
+            StallCause::InFinalizer => f.write_str("a finalizer cannot wait for itself"),
             StallCause::InScope => f.write_str("a signal or real-time scope cannot wait"),
+            StallCause::Postponed => f.write_str("the calling thread is postponing finalizers"),
         }
     }
 }
 
 impl Error for Stalled {}
 
-/// Why the calling thread may not reclaim, if it may not.
-fn obstacle() -> Option<StallCause> {
-    if !Scope::current().is_normal() {
-        Some(StallCause::InScope)
-    } else if reclaimer::is_releasing() {
-        Some(StallCause::InFinalizer)
-    } else {
-        guard::is_pinned().then_some(StallCause::Pinned)
-    }
-}
-
-/// Reclaims what no reader holds back, without waiting. Finalizers may run on this thread.
+/// Reclaims what no reader holds back, without waiting. The finalizers of any cell's values may
+/// run on this thread.
 ///
-/// Writers do this by themselves now and then. Call it after a burst of stores, and from time
-/// to time when you `free` on a `Reclaim::Epoch` heap, since freeing never reclaims.
+/// Writers and heaps reclaim by themselves. Call this to finalize what a reader held back at a
+/// cell's last write, or what was written only in scopes.
 ///
-/// A pinned caller reclaims when it unpins instead. The call does nothing while another thread
-/// is at the same step, or in a finalizer that reclamation started.
+/// A caller that is pinned runs the finalizers when it unpins, and one that is itself a finalizer
+/// when it returns. The call skips what another thread is reclaiming.
 ///
 /// # Signal safety
 ///
 /// It does nothing inside `signal::scope` or `realtime::scope`.
 pub fn collect() {
-    match obstacle() {
-        Some(StallCause::Pinned) => guard::reclaim_after_unpinning(),
-        Some(_) => {}
-        None => {
-            // Finalizing an object on an epoch heap retires its memory, for a second sweep.
-            let is_held = matches!(Sweep::default().advance(), Progress::Held(_));
-            if !is_held && pending().count > 0 {
-                Sweep::default().advance();
-            }
-        }
+    // A model cannot see the count, so it would not try the orders in which it is not zero.
+    if !Scope::current().is_normal() || (!cfg!(tenure_model) && pending().count == 0) {
+        return;
+    }
+    // Plain data may turn out to have finalizers, and finalizers may retire more.
+    pace::reclaim_memory();
+    finalize::pay(Debt::All);
+    if grace::is_pinned() {
+        grace::flag_last_unpin();
+    } else if pending().count > 0 {
+        pace::reclaim_memory();
     }
 }
 
@@ -114,8 +114,9 @@ pub fn collect() {
 ///
 /// # Errors
 ///
-/// Fails after `timeout` if a thread stays pinned; a zero `timeout` makes one attempt. Fails at
-/// once if something is pending and the caller would wait for itself: see [`StallCause`].
+/// Fails after `timeout` if a thread stays pinned or finalizers are left. It starts no finalizer
+/// after that time, but cannot stop one. A zero `timeout` makes one attempt, which runs all that
+/// are due. Fails at once if the caller would wait for itself: see [`StallCause`].
 ///
 /// # Signal safety
 ///
@@ -126,76 +127,129 @@ pub fn barrier(timeout: Duration) -> Result<(), Stalled> {
         pending: pending(),
         waited,
     };
-    match obstacle() {
+    let obstacle = if !Scope::current().is_normal() {
+        Some(StallCause::InScope)
+    } else if may_run_now() && Frame::current().is_some() {
+        Some(StallCause::InFinalizer)
+    } else {
+        grace::is_pinned().then_some(StallCause::Pinned)
+    };
+    match obstacle {
         Some(StallCause::Pinned) if pending().count == 0 => return Ok(()),
         Some(cause) => return Err(stalled(cause, Duration::ZERO)),
         None => {}
     }
     pace::cool_down();
-    let mut patience = Patience::new(timeout);
-    (patience.finish_sweep())
-        // Finalizing an object on an epoch heap retires its memory, for a second sweep.
-        .and_then(|()| patience.finish_sweep())
-        .map_err(|waited| stalled(StallCause::TimedOut, waited))
+    (Barrier::new(timeout).pass()).map_err(|(cause, waited)| stalled(cause, waited))
 }
 
-/// A barrier's time-out, and its pauses between attempts.
-struct Patience {
+/// Why a barrier gave up, and for how long reclamation has been held back.
+type Failure = (StallCause, Duration);
+
+/// A call of [`barrier`], with its time-out and its pauses between attempts.
+struct Barrier {
     began_at: Instant,
     timeout: Duration,
-    attempts: u32,
+    pauses: u32,
+    has_released: bool,
 }
 
-impl Patience {
+impl Barrier {
     /// Readers mostly leave within microseconds, so the first pauses only yield.
     /// A model has no time, and gives up after these.
     const YIELDS: u32 = 32;
     const NAP: Duration = Duration::from_micros(200);
+    /// How many generations of finalizers make the one attempt of a zero time-out.
+    const GENERATIONS: u32 = 16;
 
     fn new(timeout: Duration) -> Self {
         Self {
             began_at: Instant::now(),
             timeout,
-            attempts: 0,
+            pauses: 0,
+            has_released: false,
         }
     }
 
-    /// Fails with the time for which reclamation has been held back.
-    fn finish_sweep(&mut self) -> Result<(), Duration> {
-        let (mut sweep, mut held_since) = (Sweep::default(), None);
-        loop {
-            let progress = sweep.advance();
-            match progress {
-                Progress::Done => return Ok(()),
-                Progress::Moving => held_since = None,
-                Progress::Held(since) => held_since = since.or(held_since),
+    fn pass(mut self) -> Result<(), Failure> {
+        // Plain data may turn out to have finalizers, and finalizers may retire plain data.
+        for _ in 0..2 {
+            let mut flush = Flush::default();
+            self.retry(|| backlog::flush(&mut flush))?;
+            self.finish_finalizers()?;
+        }
+        // Either may have freed blocks of epoch heaps.
+        let mut flushes = Default::default();
+        self.retry(|| retired::flush(&mut flushes))
+    }
+
+    fn retry(&mut self, mut step: impl FnMut() -> Result<(), Option<u64>>) -> Result<(), Failure> {
+        while let Err(held_since) = step() {
+            self.pause(held_since)?;
+        }
+        Ok(())
+    }
+
+    /// Runs finalizers, or waits for the threads that do, until every value that is unfinished
+    /// now has finished.
+    fn finish_finalizers(&mut self) -> Result<(), Failure> {
+        let (mut drain, mut generations) = (Drain::default(), 0_u32);
+        while !drain.is_over(&UNFINISHED) {
+            let mut work = Work::default();
+            let held_since = work.gather_all();
+            let is_held = work.is_empty();
+            loop {
+                if !may_run_now() {
+                    return Err((StallCause::Postponed, Duration::ZERO));
+                } else if work.is_empty() {
+                    break;
+                }
+                // The first may always start, so that a caller who tries again gets somewhere.
+                let is_late = match self.timeout.is_zero() {
+                    true => generations >= Self::GENERATIONS,
+                    false => self.has_released && self.has_run_out(),
+                };
+                if is_late {
+                    return Err(self.timed_out(held_since));
+                }
+                work.release_one();
+                self.has_released = true;
             }
-            self.attempts = self.attempts.saturating_add(1);
-            if self.has_run_out() {
-                let held_for = held_since.map_or(0, |since| coarse_millis() - since);
-                return Err(self.began_at.elapsed().max(Duration::from_millis(held_for)));
-            }
-            if matches!(progress, Progress::Held(_)) {
-                self.pause();
+            if is_held {
+                self.pause(held_since)?;
+            } else {
+                generations = generations.saturating_add(1);
             }
         }
+        Ok(())
     }
 
     fn has_run_out(&self) -> bool {
         match cfg!(tenure_model) {
-            true => self.timeout.is_zero() || self.attempts > Self::YIELDS,
+            true => self.timeout.is_zero() || self.pauses >= Self::YIELDS,
             false => self.began_at.elapsed() >= self.timeout,
         }
     }
 
+    fn timed_out(&self, held_since: Option<u64>) -> Failure {
+        let held_for = held_since.map_or(0, |since| coarse_millis().saturating_sub(since));
+        let waited = self.began_at.elapsed().max(Duration::from_millis(held_for));
+        (StallCause::TimedOut, waited)
+    }
+
     /// An unpinning reader wakes nobody, which keeps it cheap and signal-safe, so this polls.
-    fn pause(&self) {
+    fn pause(&mut self, held_since: Option<u64>) -> Result<(), Failure> {
+        if self.has_run_out() {
+            return Err(self.timed_out(held_since));
+        }
+        self.pauses = self.pauses.saturating_add(1);
         if cfg!(tenure_model) {
             crate::sync::spin_loop();
-        } else if self.attempts <= Self::YIELDS {
+        } else if self.pauses <= Self::YIELDS {
             std::thread::yield_now();
         } else {
             os::sleep(Self::NAP);
         }
+        Ok(())
     }
 }

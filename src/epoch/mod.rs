@@ -3,8 +3,11 @@
 //! A reader holds a [`Guard`] from [`pin`]. A writer unlinks a block or an object and *retires*
 //! it: by [`retire`], by `free` on a `Reclaim::Epoch` heap, or by replacing the value of an
 //! [`AtomicForeignPtr`](crate::AtomicForeignPtr). It is reclaimed when every thread that was
-//! pinned at that time has unpinned. Writers, [`collect`] and [`barrier`] do that work; readers
-//! never do.
+//! pinned at that time has unpinned.
+//!
+//! Blocks and plain data are reclaimed by whichever thread frees or writes next. A value's
+//! finalizers are run by writes to its own cell, by [`collect`] and [`barrier`], and by a writer's
+//! exit. Readers never run one.
 //!
 //! # `fork`
 //!
@@ -14,22 +17,25 @@
 
 mod backlog;
 mod barrier;
-#[cfg_attr(all(tenure_model, not(crossbeam_loom)), path = "no_clock.rs")]
-mod clock;
-mod counters;
+mod entry;
+mod finalize;
+mod frame;
 mod guard;
 mod pace;
-mod reclaimer;
+pub(crate) mod spares;
+mod waiting;
+mod writer;
 
 use core::ptr::NonNull;
 
-pub(crate) use backlog::Entry;
-use backlog::{Retiree, Seat};
+use backlog::Seat;
 pub use barrier::{StallCause, Stalled, barrier, collect};
+use entry::{CellId, Retired};
+pub(crate) use entry::{Entry, Origin, Permit, ReleaseFn};
+use frame::Debt;
 pub use guard::{Guard, pin};
-pub(crate) use pace::{STRIDE, Size};
 
-use crate::heap::{self, AllocError, retired};
+use crate::heap::{AllocError, retired};
 use crate::os::scope::Scope;
 use crate::ptr::Ptr;
 
@@ -59,7 +65,7 @@ pub fn pending() -> Pending {
 /// Frees a block of any heap once every thread that is pinned now has unpinned.
 ///
 /// The block's bytes stay as they are until then. Null is ignored. When enough blocks have
-/// gathered, the call also reclaims, which may run the finalizers of values that left a cell.
+/// gathered, the call also frees those that no reader holds back. It runs no finalizer.
 ///
 /// ```
 /// use std::{alloc::Layout, time::Duration};
@@ -90,22 +96,13 @@ pub fn pending() -> Pending {
 ///
 /// # Signal safety
 ///
-/// A handler may call this inside `signal::scope`, where it never reclaims.
+/// A handler may call this inside `signal::scope`.
 pub unsafe fn retire<T>(block: Ptr<T>) -> Result<(), AllocError> {
-    let Some(start) = NonNull::new(block.as_raw().cast::<u8>()) else {
-        return Ok(());
-    };
-    // SAFETY: the block is live until it is retired, and the caller gives it up.
-    let size = unsafe {
-        let size = heap::usable_size(block);
-        retired::retire(start)?;
-        size
-    };
-    if Scope::current().is_normal() {
-        let (count, bytes) = retired::pending();
-        pace::after_block(size, Pending { count, bytes });
+    match NonNull::new(block.as_raw().cast::<u8>()) {
+        // SAFETY: the block is live, and the caller gives it up.
+        Some(start) => unsafe { retired::retire(start) },
+        None => Ok(()),
     }
-    Ok(())
 }
 
 /// How an entry left its cell.
@@ -115,28 +112,64 @@ pub(crate) enum Departure {
     CellDropped,
 }
 
-/// Releases `entry` after a grace period. This cannot fail, and in normal code it may reclaim.
+impl Departure {
+    #[inline(always)]
+    fn debt(self, cell: CellId) -> Debt {
+        match self {
+            Self::Replaced => Debt::Written(cell),
+            Self::CellDropped => Debt::Dropped(cell),
+        }
+    }
+}
+
+/// Releases `entry` after a grace period. This cannot fail. In normal code it may reclaim, and
+/// run the finalizers of that cell's values.
+///
+/// `needs` is the permit that its release is expected to need.
 ///
 /// # Safety
 ///
 /// `entry` is live and is the caller's to give away. No reader that pins from now on can reach
 /// it, and any thread may release it.
 #[inline(always)]
-pub(crate) unsafe fn retire_entry(entry: NonNull<Entry>, departure: Departure, size: Size) {
-    let is_normal = Scope::current().is_normal();
+pub(crate) unsafe fn retire_entry(
+    entry: NonNull<Entry>,
+    origin: &Origin,
+    departure: Departure,
+    needs: Permit,
+) {
+    let (is_normal, cell) = (Scope::current().is_normal(), origin.id());
     let seat = if is_normal {
-        Seat::own()
+        writer::seat()
     } else {
+        writer::watch_exit();
         Seat::shared()
     };
+    let debt = departure.debt(cell);
     // SAFETY: the caller's promise.
-    let retiree = unsafe { Retiree::new(entry, seat) };
-    if !is_normal {
-        seat.push(retiree);
-    } else if let Err(retiree) = reclaimer::adopt(retiree, departure == Departure::CellDropped) {
-        let bytes = retiree.bytes();
-        seat.push(retiree);
-        pace::after_entry(size.weigh(bytes));
+    let value = unsafe { Retired::new(entry, cell) };
+    let bytes = value.bytes();
+    seat.count(bytes);
+    match needs {
+        Permit::PlainData => seat.push_plain_data(value),
+        Permit::Finalizers => finalize::retire(value, debt),
+    }
+    if is_normal {
+        let ends_stride = pace::count(bytes, needs);
+        if ends_stride {
+            pace::end_stride();
+        }
+        // The cell's earlier values may have finalizers, although this one has none.
+        if needs == Permit::PlainData && (ends_stride || departure == Departure::CellDropped) {
+            finalize::pay(debt);
+        }
+    }
+}
+
+/// Finalizes what an empty cell retired earlier, as it is written to or dropped.
+pub(crate) fn revisit(origin: &Origin, departure: Departure) {
+    if let Some(cell) = origin.id_if_any().filter(|_| Scope::current().is_normal()) {
+        finalize::pay(departure.debt(cell));
     }
 }
 
@@ -144,14 +177,12 @@ pub(crate) unsafe fn retire_entry(entry: NonNull<Entry>, departure: Departure, s
 /// makes a static before all who use it, which would hide races.
 #[cfg(tenure_model)]
 pub(crate) fn prepare_model() {
-    backlog::prepare();
-    clock::prepare();
-    counters::prepare();
-    reclaimer::prepare();
-    retired::pending();
+    crate::grace::prepare_model();
+    waiting::prepare_model();
+    pending();
 }
 
-/// Joins the collector now, so that the thread's first pin allocates nothing.
+/// Takes the thread's record now, so that its pins in scopes need not share counters.
 pub(crate) fn prepare_thread() {
     drop(pin());
 }

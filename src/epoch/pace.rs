@@ -1,44 +1,26 @@
-//! Decides when a writer stops to reclaim.
+//! Decides when a writer stops to reclaim plain data and blocks.
 //!
 //! A writer reclaims after each retirement until it proves to be in a hot loop, and then
-//! spreads the cost over a growing stride. Only plain data gets a long one: any other value
-//! may own a lot, and neither its size nor the time since the last store shows how much.
+//! spreads the cost over a growing stride. Values with finalizers do not wait for a stride.
 
 use core::cell::Cell;
 use std::time::{Duration, Instant};
 
-use super::reclaimer::{self, Progress, Sweep};
-use super::{Pending, guard};
+use super::entry::Permit;
+use super::{backlog, finalize};
+use crate::grace;
 use crate::heap::retired;
 use crate::os::coarse_millis;
 use crate::sync::local;
 
 /// The longest stride.
-pub(crate) const STRIDE: usize = 256;
+pub(super) const STRIDE: usize = 256;
 /// A stride ends early once it holds this much.
 const MAX_BYTES: usize = 256 << 10;
 /// A loop is hot if it spends less than this on each retirement.
 const HOT: Duration = Duration::from_micros(4);
 /// How many hot strides of one entry come before the stride starts to double.
 const WARM_UP: u32 = 16;
-
-/// Whether an entry's bytes are all that its release gives back.
-#[derive(Clone, Copy)]
-pub(crate) enum Size {
-    Known,
-    Unknown,
-}
-
-impl Size {
-    /// What an entry counts for in a stride, which three of unknown size fill.
-    #[inline]
-    pub(super) fn weigh(self, bytes: usize) -> usize {
-        match self {
-            Self::Known => bytes,
-            Self::Unknown => bytes.max(MAX_BYTES.div_ceil(3)),
-        }
-    }
-}
 
 struct Pace {
     /// What the thread has retired since it last reclaimed.
@@ -86,20 +68,13 @@ impl Pace {
     }
 }
 
-/// Reclaims if it is time to, after normal code has retired an entry.
+/// Counts a retirement by normal code, and says whether it ends the stride.
 #[inline]
-pub(super) fn after_entry(bytes: usize) {
-    // A model has no time, and should reach reclamation at every chance.
-    if cfg!(tenure_model) || PACE.with(|pace| pace.count(bytes)) {
-        reclaim();
-    }
-}
-
-/// The same for a bare block. No finalizer waits on it, so a few may gather first.
-pub(super) fn after_block(bytes: usize, blocks: Pending) {
-    let have_gathered = blocks.count >= STRIDE || blocks.bytes >= MAX_BYTES;
-    if have_gathered && !reclaimer::is_releasing() {
-        after_entry(bytes);
+pub(super) fn count(bytes: usize, needs: Permit) -> bool {
+    match cfg!(tenure_model) {
+        // A model has no time. It reclaims whatever was just retired, and branches no further.
+        true => needs == Permit::PlainData,
+        false => PACE.with(|pace| pace.count(bytes)),
     }
 }
 
@@ -113,21 +88,21 @@ pub(super) fn cool_down() {
 /// Ends the stride of a thread in normal code: now, or when it unpins.
 #[cold]
 #[inline(never)]
-pub(super) fn reclaim() {
-    if guard::is_pinned() {
-        guard::reclaim_after_unpinning();
-    } else if cfg!(tenure_model) {
-        // An execution that has failed is not worth a second panic, which would abort.
-        if !std::thread::panicking() && !reclaimer::is_releasing() {
-            Sweep::default().advance();
-        }
-    } else if !reclaimer::is_releasing() {
+pub(super) fn end_stride() {
+    if grace::is_pinned() {
+        grace::flag_last_unpin();
+    } else if !cfg!(tenure_model) {
         PACE.with(Pace::end_stride);
-        let is_done = matches!(Sweep::default().advance(), Progress::Done);
-        // What the finalizers freed on epoch heaps would otherwise double the next stride's garbage.
-        if is_done && retired::pending().1 >= MAX_BYTES {
-            Sweep::default().advance();
-        }
+        reclaim_memory();
         PACE.with(Pace::begin_stride);
+    } else if !finalize::has_model_failed() {
+        reclaim_memory();
     }
+}
+
+/// Reclaims all that runs none of a user's code. Releasing an object on an epoch heap retires its
+/// block, so the blocks come second.
+pub(super) fn reclaim_memory() {
+    backlog::reclaim();
+    retired::reclaim();
 }

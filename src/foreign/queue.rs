@@ -77,6 +77,9 @@ impl Worker {
             while !ours.stop.load(Acquire) {
                 queue.drain(usize::MAX);
                 queue.bell.wait(POLL);
+                if !cfg!(tenure_model) {
+                    crate::epoch::collect();
+                }
             }
             queue.shut();
         };
@@ -116,7 +119,8 @@ impl Queue {
 
     /// A queue with a thread of its own that drains it.
     ///
-    /// Scopes wake nobody, so the thread also looks every 20 ms. Dropping the
+    /// Scopes wake nobody, so the thread also looks every 20 ms, and each time it calls
+    /// [`epoch::collect`](crate::epoch::collect) too. Dropping the
     /// last clone waits for the thread to finish what has been posted. The child of a
     /// `fork` has no such thread, so there the queue behaves like one from [`new`](Self::new).
     ///

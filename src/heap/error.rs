@@ -26,8 +26,8 @@ pub enum AllocCause {
     TooLarge,
     /// The heap is unshared, and another thread created it.
     WrongThread,
-    /// The heap is full, but holds retired blocks that
-    /// [`epoch::barrier`](crate::epoch::barrier) would reclaim.
+    /// The heap is full, but holds retired blocks that a pinned thread may still be reading, or
+    /// that another thread is freeing. [`epoch::barrier`](crate::epoch::barrier) waits for them.
     PendingReclaim,
     /// [`Heap::fail_after`](crate::Heap::fail_after) asked for the failure.
     Injected,

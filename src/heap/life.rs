@@ -9,6 +9,7 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use super::activity::{EXITS, REPORTS};
 use super::lane::LANES;
 use super::record::{HEAPS, HeapCore, Stage, bar};
+use super::retired;
 use crate::os::{self, barrier, scope::Scope};
 use crate::space;
 use crate::sync::heap::{note_read, note_write};
@@ -80,6 +81,10 @@ impl HeapCore {
     pub(super) unsafe fn drop_handle(&'static self) {
         // ORDERING: each Release pairs with the last one's Acquire, whose sweep must see every binding.
         if self.handles.fetch_sub(1, AcqRel) == 1 {
+            // The heap may get no more frees, so its last blocks would never make a batch.
+            if self.has_retired() && Scope::current().is_normal() {
+                retired::reclaim();
+            }
             self.advance(Stage::Orphaned);
             // SAFETY: the handles' pin is ours now.
             unsafe { self.last_sweep() };

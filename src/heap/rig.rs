@@ -67,6 +67,7 @@ fn explore(preemptions: usize, model: impl Fn() + Send + Sync + 'static) {
         LANES.rewind();
         THREADS.rewind();
         // The first use of a `global!` orders threads, so it is made while there is only one.
+        crate::grace::prepare_model();
         reclaim();
         model();
         Thread::exit();
@@ -94,10 +95,9 @@ pub fn write(block: Ptr<u8>) {
     sync::heap::note_write(block.as_raw());
 }
 
-/// Frees every retired block, as the epoch layer does after a grace period.
+/// Frees every retired block, since the models have no pinned readers.
 pub fn reclaim() {
-    // SAFETY: the models have no pinned readers.
-    unsafe { retired::take().free_all() }
+    retired::reclaim();
 }
 
 /// How many heaps a report would show, beside the two that always exist.

@@ -41,6 +41,9 @@ impl HeapCore {
             return unsafe { Cursors::of(self) }.fill(layout, order);
         }
         let heap = standard::settle(self);
+        if heap.config().reclaim == Reclaim::Epoch {
+            retired::reclaim_if_due(heap);
+        }
         let served = heap
             .admit(layout, order)
             .and_then(|()| heap.serve_anyhow(layout, order));
@@ -130,6 +133,7 @@ impl HeapCore {
 
     /// Frees up what this heap and those that it can grow from hold but do not need.
     pub(super) fn relieve(&'static self) {
+        retired::reclaim_for(self);
         self.empty_abandoned_lanes();
         for heap in self.lineage() {
             heap.sweep(|_| {});

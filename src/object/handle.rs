@@ -379,6 +379,34 @@ impl Hold {
         object
     }
 
+    /// Ends the hold and returns true, unless a finalizer or a child has been added. So it runs
+    /// none of a user's code.
+    ///
+    /// # Safety
+    ///
+    /// [`Object::may_own_more`] was false. After true, the hold is neither used nor dropped.
+    #[inline]
+    pub(crate) unsafe fn release_if_plain(&self) -> bool {
+        let object = self.0.raw();
+        audit::check_live(object);
+        // SAFETY: nobody else can reach the object, and its value has nothing to finalize.
+        if self.0.state_if_sole(State::HOLD).is_some() && unsafe { teardown::try_end_plain(object) }
+        {
+            return true;
+        }
+        let release =
+            |state: State| (!state.has(State::ADDED_TO)).then(|| state.minus(State::HOLD));
+        // ORDERING: Release as in `Object::release`.
+        let Some(before) = object.state().update(Release, release) else {
+            return false;
+        };
+        if before.handles() <= 1 || before.has(State::CLOSED) {
+            // SAFETY: we have just given up the hold.
+            unsafe { after_release(object, State::HOLD, before) };
+        }
+        true
+    }
+
     /// Records that the value has been moved out.
     pub(crate) fn disarm(&self) {
         self.0.raw().state().set(State::DISARMED, Relaxed);

@@ -45,11 +45,12 @@ pub(crate) use header::Payload;
 pub(crate) use library::{Library, LibraryVec, place_in_library};
 pub(crate) use queue::{QueueCore, run_deferred};
 pub(crate) use registry::Turn;
-pub(crate) use teardown::postponing;
+pub(crate) use teardown::{may_run_now, postponing};
 pub use tracker::LiveObject;
 
 use crate::heap::in_library;
 use crate::os::scope::Scope;
+use crate::sync::const_unless_model;
 use crate::sync::lock::Mutex;
 
 /// Runs `body` under `mutex`. It holds no user's code, takes no other such lock, and allocates
@@ -68,14 +69,3 @@ pub(crate) fn may_block() -> Result<(), Refusal> {
         Err(Refusal::InScope)
     }
 }
-
-/// Makes a constructor `const`, except in a model: loom's primitives have no such constructor.
-macro_rules! const_unless_model {
-    ($vis:vis fn $name:ident() -> Self $body:block) => {
-        #[cfg(not(tenure_model))]
-        $vis const fn $name() -> Self $body
-        #[cfg(tenure_model)]
-        $vis fn $name() -> Self $body
-    };
-}
-pub(crate) use const_unless_model;

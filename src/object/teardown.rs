@@ -104,7 +104,7 @@ fn report_plain(object: Raw, caught: Caught) {
 }
 
 /// Whether a finalizer may start here: not in a scope, under a lock, or too deep in others.
-pub(super) fn may_run_now() -> bool {
+pub(crate) fn may_run_now() -> bool {
     Scope::current().is_normal() && !Position::current().is_at_limit()
 }
 

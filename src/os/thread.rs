@@ -41,6 +41,12 @@ impl ThreadId {
 /// The steps of a thread's exit, in their order. Each may use what the later ones give up.
 #[derive(Clone, Copy)]
 pub(crate) enum ExitStage {
+    Writers,
+    #[cfg_attr(
+        tenure_model,
+        allow(dead_code, reason = "a model's readers have no hook")
+    )]
+    Readers,
     Lanes,
 }
 

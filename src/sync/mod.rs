@@ -12,15 +12,16 @@ pub(crate) mod relaxed;
 
 #[cfg(not(tenure_model))]
 pub(crate) use core::{
+    cell::Cell,
     hint::spin_loop,
     sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, fence},
 };
-#[cfg(tenure_model)]
-pub(crate) use loom::hint::spin_loop;
 #[cfg(all(tenure_model, not(tenure_loom_weaken)))]
 pub(crate) use loom::sync::atomic::{
     AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, fence,
 };
+#[cfg(tenure_model)]
+pub(crate) use loom::{cell::Cell, hint::spin_loop};
 #[cfg(all(tenure_model, tenure_loom_weaken))]
 pub(crate) use switched::{
     AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, fence,
@@ -68,6 +69,17 @@ pub(crate) mod heap {
 }
 #[cfg(all(tenure_model, tenure_loom_heap))]
 pub(crate) mod heap;
+
+/// Makes a constructor `const`, except in a model: loom's primitives have no such constructor.
+macro_rules! const_unless_model {
+    ($vis:vis fn $name:ident() -> Self $body:block) => {
+        #[cfg(not(tenure_model))]
+        $vis const fn $name() -> Self $body
+        #[cfg(tenure_model)]
+        $vis fn $name() -> Self $body
+    };
+}
+pub(crate) use const_unless_model;
 
 /// Declares a static that is made afresh for each execution of a model.
 macro_rules! global {

@@ -1,5 +1,6 @@
 //! What `barrier` reaches, and what it says when it cannot.
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
@@ -50,10 +51,9 @@ fn one_barrier_reaches_what_an_exited_thread_retired() {
 }
 
 #[test]
-fn a_reader_on_either_clock_stalls_a_barrier_which_says_how_much_and_how_long() {
-    let readers: [fn() -> epoch::Guard; 2] = [epoch::pin, || signal::scope(epoch::pin)];
+fn a_reader_stalls_a_barrier_which_says_how_much_and_how_long() {
     alone(move || {
-        for pin in readers {
+        for pin in [epoch::pin, || signal::scope(epoch::pin)] {
             let finalized = Finalized::default();
             let reader = Sleeper::after(pin);
             drop(AtomicForeignPtr::new(finalized.object([0_u8; 5000])).unwrap());
@@ -158,7 +158,7 @@ fn a_barrier_ends_beside_a_writer_whose_every_value_retires_another() {
 }
 
 #[test]
-fn readers_that_always_overlap_do_not_stall_the_counters() {
+fn readers_that_always_overlap_do_not_stall_reclamation() {
     alone(|| {
         let finalized = Finalized::default();
         let pin_elsewhere = || Sleeper::after(|| signal::scope(epoch::pin));
@@ -169,5 +169,45 @@ fn readers_that_always_overlap_do_not_stall_the_counters() {
             drop(std::mem::replace(&mut reader, pin_elsewhere()));
         }
         assert_eq!(finalized.count(), 1);
+    });
+}
+
+#[test]
+fn a_barrier_times_out_on_a_chain_of_cells_that_never_ends() {
+    static GOES_ON: AtomicBool = AtomicBool::new(true);
+    fn drop_another_cell((): ()) {
+        if GOES_ON.load(SeqCst) {
+            drop(AtomicForeignPtr::new(ForeignPtr::with_finalizer(
+                (),
+                drop_another_cell,
+            )));
+        }
+    }
+    alone(|| {
+        signal::scope(|| drop_another_cell(()));
+        for timeout in [Duration::ZERO, BRIEFLY] {
+            let stalled = epoch::barrier(timeout).unwrap_err();
+            assert_eq!(
+                (stalled.cause, stalled.pending.count),
+                (StallCause::TimedOut, 1)
+            );
+        }
+        GOES_ON.store(false, SeqCst);
+        drain();
+    });
+}
+
+#[test]
+fn a_barrier_starts_no_finalizer_after_its_time_out_and_loses_none() {
+    alone(|| {
+        let finalized = Finalized::default();
+        let slow = || ForeignPtr::with_finalizer(finalized.object(()), |_| thread::sleep(BRIEFLY));
+        let cells = [(); 5].map(|()| AtomicForeignPtr::new(slow()).unwrap());
+        signal::scope(|| drop(cells));
+
+        let stalled = epoch::barrier(BRIEFLY / 2).unwrap_err();
+        assert_eq!((finalized.count(), stalled.pending.count), (1, 4));
+        drain();
+        assert_eq!(finalized.count(), 5);
     });
 }

@@ -14,7 +14,12 @@ use tenure::{
 
 use crate::{Finalized, alone, drain};
 
-assert_eq_size!(AtomicForeignPtr<[u8]>, AtomicOptionForeignPtr<u8>, usize);
+// A pointer and an identity, whatever the value.
+assert_eq_size!(
+    AtomicForeignPtr<[u8]>,
+    AtomicOptionForeignPtr<u8>,
+    [usize; 2]
+);
 assert_impl_all!(AtomicForeignPtr<String>: Send, Sync);
 assert_impl_all!(AtomicOptionForeignPtr<[u8]>: Send, Sync, Default);
 assert_not_impl_any!(AtomicForeignPtr<Cell<u8>>: Send, Sync);

@@ -39,10 +39,11 @@ fn readers_never_finalize_even_when_the_garbage_is_ripe() {
         let finalized = Finalized::default();
         let cell = AtomicForeignPtr::new(finalized.object(0)).unwrap();
         let guard = epoch::pin();
-        thread::scope(|scope| drop(scope.spawn(|| cell.store(ForeignPtr::new(1)).unwrap())));
+        // Joining waits for the writer's exit, at which it would collect.
+        let store = || cell.store(ForeignPtr::new(1)).unwrap();
+        thread::scope(|scope| scope.spawn(store).join()).unwrap();
         drop(guard);
 
-        // Enough pins for crossbeam to collect many times over.
         for _ in 0..2000 {
             assert_eq!(*cell.load() + *cell.load_full(), 2);
         }

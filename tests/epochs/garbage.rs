@@ -1,10 +1,16 @@
 //! Garbage levels off without any call to `collect`.
 
 use std::alloc::Layout;
+use std::sync::Arc;
 
 use tenure::epoch::{self, Pending};
-use tenure::{AtomicForeignPtr, ByteArray, Finalizable, ForeignPtr, Heap, Reclaim, Unique};
+use tenure::{
+    AtomicForeignPtr, AtomicOptionForeignPtr, ByteArray, Finalizable, ForeignPtr, Growth, Heap,
+    HeapBuilder, Queue, Reclaim, Unique, realtime, signal,
+};
 
+use crate::process::{exit, forbid_system_calls};
+use crate::support::in_child;
 use crate::{Finalized, Sleeper, alone, drain};
 
 const MIB: usize = 1 << 20;
@@ -161,5 +167,113 @@ fn large_values_that_were_made_beforehand_do_not_gather() {
         let heap = Heap::builder().reclaim(Reclaim::Epoch).build().unwrap();
         let peak = peak_storing(several(|| heap.enter(boxed)));
         assert!(peak.bytes < MIB, "{peak:?}");
+    });
+}
+
+/// Allocates a block and frees it again.
+fn churn(heap: &Heap, size: usize) {
+    let block = heap.alloc(Layout::array::<u8>(size).unwrap()).unwrap();
+    // SAFETY: the block is live, and nobody else knows of it.
+    unsafe { tenure::free(block) };
+}
+
+fn epoch_heap() -> HeapBuilder {
+    Heap::builder().reclaim(Reclaim::Epoch)
+}
+
+#[test]
+fn an_epoch_heap_levels_off_by_itself() {
+    let settings: [fn(&dyn Fn()); 3] = [
+        |step| step(),
+        |step| signal::scope(step),
+        |step| (epoch::pin(), step()).1,
+    ];
+    alone(move || {
+        for (size, times) in [(16, 20_000), (MIB, 100)] {
+            for setting in settings {
+                let heap = epoch_heap().build().unwrap();
+                let peak = peak_over(times, || setting(&|| churn(&heap, size)));
+                assert!(peak.count <= 512 && peak.bytes <= 4 * MIB, "{peak:?}");
+            }
+        }
+    });
+}
+
+#[test]
+fn what_a_realtime_scope_freed_goes_at_an_allocation_outside_it() {
+    alone(|| {
+        let (heap, queue) = (epoch_heap().build().unwrap(), Queue::new());
+        realtime::scope(&queue, || (0..1000).for_each(|_| churn(&heap, 16)));
+        assert_eq!(epoch::pending().count, 1000);
+        churn(&heap, 16);
+        assert_eq!(epoch::pending().count, 1);
+    });
+}
+
+#[test]
+fn a_small_epoch_heap_never_refuses_for_garbage_that_no_reader_holds() {
+    const SMALL: usize = 64 << 10;
+    alone(|| {
+        let fixed = || epoch_heap().initial(SMALL).growth(Growth::Fixed);
+        let queue = Queue::new();
+        for heap in [
+            epoch_heap().limit(SMALL),
+            fixed(),
+            fixed().for_signals(true),
+        ] {
+            let heap = heap.build().unwrap();
+            realtime::scope(&queue, || (0..2000).for_each(|_| churn(&heap, 1000)));
+            drain();
+            (0..2000).for_each(|_| (epoch::pin(), churn(&heap, 1000)).1);
+        }
+    });
+}
+
+#[test]
+fn an_epoch_heaps_last_handle_reclaims_its_last_blocks() {
+    alone(|| {
+        let heap = epoch_heap().build().unwrap();
+        churn(&heap, 16);
+        assert_eq!(epoch::pending().count, 1);
+        drop(heap);
+        assert_eq!(epoch::pending().count, 0);
+    });
+}
+
+#[test]
+fn a_fixed_epoch_heap_for_signals_reclaims_without_a_system_call() {
+    in_child(|| {
+        let fixed = epoch_heap().initial(MIB).growth(Growth::Fixed);
+        let fixed = fixed.for_signals(true).build().unwrap();
+        // Freeing this block would unmap it.
+        let (other, queue) = (epoch_heap().build().unwrap(), Queue::new());
+        realtime::scope(&queue, || churn(&other, 64 * MIB));
+
+        forbid_system_calls();
+        signal::scope(|| (0..5000).for_each(|_| churn(&fixed, 1000)));
+        exit(0);
+    });
+}
+
+#[test]
+fn plain_data_that_was_left_goes_at_its_writers_exit_or_at_any_other_write() {
+    alone(|| {
+        let heap = Heap::new().unwrap();
+        let cell = Arc::new(AtomicOptionForeignPtr::empty());
+        let writer_with_garbage = || {
+            let (cell, heap) = (Arc::clone(&cell), heap.clone());
+            Sleeper::after(move || {
+                while epoch::pending().count == 0 {
+                    let value = ForeignPtr::new_in(0, &heap).unwrap();
+                    signal::scope(|| cell.store(Some(value))).unwrap();
+                }
+            })
+        };
+        drop(writer_with_garbage());
+        assert_eq!(epoch::pending().count, 0);
+
+        let _asleep = writer_with_garbage();
+        drop(AtomicForeignPtr::new(ForeignPtr::new(0)));
+        assert_eq!(epoch::pending().count, 0);
     });
 }

@@ -12,9 +12,11 @@ mod support;
 mod barriers;
 mod blocks;
 mod cells;
+mod fibers;
 mod finalizers;
 mod fork;
 mod garbage;
+mod locks;
 mod scopes;
 mod threads;
 
@@ -85,6 +87,6 @@ impl Drop for Sleeper {
     }
 }
 
-/// Everything here runs on tenure, so that crossbeam's memory shows in the library heap.
+/// Everything here runs on tenure, so that what the epochs allocate shows in the library heap.
 #[global_allocator]
 static ALLOCATOR: tenure::Tenure = tenure::Tenure;

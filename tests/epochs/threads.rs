@@ -2,14 +2,18 @@
 
 use std::alloc::Layout;
 use std::cell::{Cell, RefCell};
+use std::ffi::c_void;
+use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, mpsc};
-use std::thread;
+use std::time::Duration;
+use std::{mem, ptr, thread};
 
 use tenure::epoch::{self, Guard};
 use tenure::{AtomicForeignPtr, ForeignBuilder, ForeignPtr, Heap};
 
+use crate::support::in_child;
 use crate::{BRIEFLY, Finalized, alone, drain};
 
 #[test]
@@ -80,7 +84,7 @@ impl Drop for AtExit {
 fn a_thread_may_pin_store_and_reclaim_in_its_local_destructors() {
     thread_local!(static LAST_WORDS: Cell<Option<AtExit>> = const { Cell::new(None) });
     alone(|| {
-        // Locals die newest first, so these are: never joined, still a member, and has left.
+        // Locals die newest first, so these are: a first pin, and one on each side of this local.
         for pins in [[false, false], [true, false], [false, true]] {
             let (sender, seen) = mpsc::channel();
             let last_words = move || {
@@ -142,15 +146,115 @@ fn threads_that_store_once_and_exit_leave_no_garbage() {
     });
 }
 
+/// Runs `work` on a new thread, in the destructor of a pthread key. That comes after std's
+/// thread-locals, and after our own exit hook if the thread has used tenure by then.
+fn in_a_keys_destructor(has_pinned: bool, work: fn()) {
+    unsafe extern "C" fn destructor(work: *mut c_void) {
+        // SAFETY: the key's value was made from a `fn()`.
+        (unsafe { mem::transmute::<*mut c_void, fn()>(work) })();
+    }
+    extern "C" fn start(argument: *mut c_void) -> *mut c_void {
+        // SAFETY: the starter keeps the argument and the key until it has joined us.
+        unsafe {
+            let (key, has_pinned, work) = argument.cast::<(_, bool, fn())>().read();
+            drop(has_pinned.then(epoch::pin));
+            assert_eq!(libc::pthread_setspecific(key, work as *mut c_void), 0);
+        }
+        ptr::null_mut()
+    }
+    // SAFETY: each call gets what the one before it made. std's threads would allocate first.
+    unsafe {
+        let (mut key, mut thread) = (0, mem::zeroed());
+        assert_eq!(libc::pthread_key_create(&mut key, Some(destructor)), 0);
+        let mut argument = (key, has_pinned, work);
+        let argument = (&raw mut argument).cast();
+        assert_eq!(
+            libc::pthread_create(&mut thread, ptr::null(), start, argument),
+            0
+        );
+        assert_eq!(libc::pthread_join(thread, ptr::null_mut()), 0);
+        libc::pthread_key_delete(key);
+    }
+}
+
 #[test]
-fn the_collectors_memory_does_not_grow_with_readers_that_came_and_went() {
+fn a_first_pin_or_store_in_a_keys_destructor_leaks_nothing() {
+    fn pin_and_store() {
+        let cell = AtomicForeignPtr::new(ForeignPtr::new(0)).unwrap();
+        let old = cell.load();
+        cell.store(ForeignPtr::with_finalizer(*old, drop)).unwrap();
+    }
     fn in_use_after(threads: usize) -> usize {
-        (0..threads).for_each(|_| thread::spawn(|| drop(epoch::pin())).join().unwrap());
-        tenure::__private::library().stats().live_bytes
+        for has_pinned in [false, true] {
+            (0..threads).for_each(|_| in_a_keys_destructor(has_pinned, pin_and_store));
+        }
+        assert_eq!(epoch::pending().count, 0);
+        tenure::__private::library().stats().live_blocks
+    }
+    in_child(|| assert_eq!(in_use_after(10), in_use_after(200)));
+}
+
+#[test]
+fn readers_without_a_record_hold_garbage_back_and_may_always_overlap() {
+    static STEP: AtomicUsize = AtomicUsize::new(0);
+    fn wait_for(step: usize) {
+        while STEP.load(SeqCst) < step {
+            thread::yield_now();
+        }
+    }
+    /// Stays pinned until the next reader is.
+    fn read() {
+        let first = epoch::pin();
+        let step = STEP.fetch_add(1, SeqCst) + 1;
+        let _second = epoch::pin();
+        drop(first);
+        wait_for(step + 1);
+    }
+    let start_reader = || {
+        let step = STEP.load(SeqCst);
+        let reader = thread::spawn(|| in_a_keys_destructor(true, read));
+        wait_for(step + 1);
+        reader
+    };
+    alone(move || {
+        let finalized = Finalized::default();
+        let mut reader = start_reader();
+        drop(AtomicForeignPtr::new(finalized.object(1)).unwrap());
+        assert!(epoch::barrier(BRIEFLY).is_err());
+        for _ in 0..3 {
+            mem::replace(&mut reader, start_reader()).join().unwrap();
+            epoch::collect();
+        }
+        assert_eq!(finalized.count(), 1);
+        STEP.fetch_add(1, SeqCst);
+        reader.join().unwrap();
+    });
+}
+
+#[test]
+fn a_guard_and_a_cell_may_outlive_their_threads_exit_hook() {
+    thread_local!(static KEPT: Cell<Option<ManuallyDrop<Guard>>> = const { Cell::new(None) });
+    static FINALIZED: AtomicUsize = AtomicUsize::new(0);
+    unsafe extern "C" fn destructor(cell: *mut c_void) {
+        // SAFETY: the key's value came from such a box.
+        drop(unsafe { Box::from_raw(cell.cast::<AtomicForeignPtr<()>>()) });
+        assert_eq!(FINALIZED.load(SeqCst), 0);
+        drop(KEPT.take().map(ManuallyDrop::into_inner));
     }
     alone(|| {
-        let (early, late) = (in_use_after(50), in_use_after(1000));
-        // A thread's place in the collector takes over 2 KiB.
-        assert!(late < early + 100 * 2048, "{early} bytes grew to {late}");
+        let exiting = thread::spawn(|| {
+            KEPT.set(Some(ManuallyDrop::new(epoch::pin())));
+            let value = ForeignPtr::with_finalizer((), |()| _ = FINALIZED.fetch_add(1, SeqCst));
+            let cell = Box::into_raw(Box::new(AtomicForeignPtr::new(value).unwrap()));
+            let mut key = 0;
+            // SAFETY: the key is new, and its destructor expects this value.
+            unsafe {
+                assert_eq!(libc::pthread_key_create(&mut key, Some(destructor)), 0);
+                assert_eq!(libc::pthread_setspecific(key, cell.cast()), 0);
+            }
+        });
+        exiting.join().unwrap();
+        assert_eq!(FINALIZED.load(SeqCst), 1);
+        assert_eq!(epoch::barrier(Duration::ZERO), Ok(()));
     });
 }
