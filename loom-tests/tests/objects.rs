@@ -2,9 +2,9 @@
 
 #![cfg(loom)]
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use loom::thread;
@@ -194,15 +194,50 @@ fn refused_child_against_its_parents_finalize_and_last_borrower() {
     REFUSED.assert_both("the child was refused");
 }
 
+/// Reads the count with no ordering of its own.
+fn is_borrowed(handle: &impl Finalizable) -> bool {
+    !format!("{:?}", handle.object()).contains("borrowers: 0")
+}
+
 #[test]
 fn refused_child_against_the_finalize_of_an_unborrowed_parent() {
+    static HELD: Outcomes = Outcomes::new();
     model(|| {
-        let (parent, count) = counted();
+        // loom does not see this cell, so only the objects order the note's writer and reader.
+        let (note, count) = (Arc::new(OnceLock::<Canary>::new()), Count::default());
+        let (read, record) = (Arc::clone(&note), count.finalizer());
+        let parent = ForeignPtr::with_finalizer((), move |()| record(read.get().map(Canary::get)));
         let closer = beside(&parent, |parent| parent.finalize().unwrap());
-        drop(ForeignBuilder::new().parent(&parent).build((), drop));
+        let write = move |parent: ForeignPtr<()>| {
+            HELD.note(is_borrowed(&parent));
+            if is_borrowed(&parent) {
+                note.get_or_init(|| Canary::new(1));
+            }
+        };
+        drop(
+            ForeignBuilder::new()
+                .parent(&parent)
+                .build(parent.clone(), write),
+        );
         closer.join().unwrap();
         assert_eq!(count.get(), 1);
     });
+    HELD.assert_both("the child held its parent");
+}
+
+#[test]
+fn is_finalized_shows_what_the_finalizer_did() {
+    static SEEN: Outcomes = Outcomes::new();
+    model(|| {
+        let note = Arc::new(OnceLock::new());
+        let write = |note: Arc<OnceLock<Canary>>| _ = note.set(Canary::new(1));
+        let object = ForeignPtr::with_finalizer(Arc::clone(&note), write);
+        let closer = beside(&object, |object| object.finalize().unwrap());
+        let seen = object.is_finalized().then(|| note.get().unwrap().get());
+        SEEN.note(seen.is_some());
+        closer.join().unwrap();
+    });
+    SEEN.assert_both("the object was finalized");
 }
 
 #[test]
@@ -212,6 +247,7 @@ fn wait_for_a_child_ends_after_it_has_released_its_parent() {
         let child = parent.child((), |(), parent| _ = parent.get()).unwrap();
         let closer = beside(&child, |child| child.finalize().unwrap());
         child.wait_finalized(PATIENCE).unwrap();
+        assert!(!is_borrowed(&parent));
         assert_eq!(parent.finalize().unwrap(), Finalization::Done);
         assert_eq!(count.get(), 1);
         closer.join().unwrap();
