@@ -62,3 +62,27 @@ fn a_child_never_hangs_whatever_another_writer_was_doing() {
         beside(write, || (0..40).for_each(|_| in_fork(use_everything)));
     });
 }
+
+#[test]
+fn a_child_drops_guards_and_cells_whatever_another_thread_was_finalizing() {
+    alone(|| {
+        let with_finalizer = || ForeignPtr::with_finalizer(0, drop);
+        let busy = AtomicForeignPtr::new(with_finalizer()).unwrap();
+        let write_while_pinned = || {
+            let _guard = epoch::pin();
+            busy.store(with_finalizer()).unwrap();
+        };
+        beside(write_while_pinned, || {
+            for _ in 0..40 {
+                let cell = AtomicForeignPtr::new(with_finalizer()).unwrap();
+                let guard = epoch::pin();
+                let value = cell.load_with(&guard);
+                in_fork(|| {
+                    drop(cell);
+                    assert_eq!(*value, 0);
+                });
+                in_fork(|| drop(guard));
+            }
+        });
+    });
+}

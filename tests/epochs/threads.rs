@@ -258,3 +258,25 @@ fn a_guard_and_a_cell_may_outlive_their_threads_exit_hook() {
         assert_eq!(epoch::barrier(Duration::ZERO), Ok(()));
     });
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_first_pin_and_store_pass_no_cancellation_point() {
+    unsafe extern "C" {
+        fn pthread_setcancelstate(state: libc::c_int, old: *mut libc::c_int) -> libc::c_int;
+    }
+    const DISABLE: libc::c_int = 1;
+    in_child(|| {
+        let cancelled = thread::spawn(|| {
+            // SAFETY: the request stays pending, unless the calls under test act on it.
+            assert_eq!(unsafe { libc::pthread_cancel(libc::pthread_self()) }, 0);
+            let cell = AtomicForeignPtr::new(ForeignPtr::new(1)).unwrap();
+            cell.update(|old| ForeignPtr::new(old + 1)).unwrap();
+            let value = *cell.load();
+            // SAFETY: `old` is writable.
+            unsafe { pthread_setcancelstate(DISABLE, &mut 0) };
+            value
+        });
+        assert_eq!(cancelled.join().unwrap(), 2);
+    });
+}
