@@ -11,9 +11,8 @@ pub use crate::os::abort_with;
 pub use crate::os::cancel::without_cancellation;
 pub use crate::space::{allow_own_mappings, keep_idle, set_mapping_threshold};
 
-use crate::arena::Arena;
+use crate::arena::{Arena, Eval};
 use crate::heap::{self, Frame, Heap};
-use crate::os::scope::{EnteredScope, Scope};
 
 /// Whether the calling thread's default heap is the standard heap.
 #[inline(always)]
@@ -26,27 +25,35 @@ pub fn thread_id() -> usize {
     crate::os::thread::ThreadId::current().get()
 }
 
-/// Restores the default heap and the scope when dropped.
-#[derive(Debug)]
+/// Leaves what was entered when dropped.
 #[must_use]
 pub struct Entered {
     // Fields are dropped in this order.
-    _frame: Frame,
+    _heap: Option<Frame>,
+    _arena: Option<Eval<'static>>,
     _routed: Option<Heap>,
-    _scope: Option<EnteredScope>,
+    _scope: Option<Frame>,
+}
+
+impl Entered {
+    const NOTHING: Self = Self {
+        _heap: None,
+        _arena: None,
+        _routed: None,
+        _scope: None,
+    };
 }
 
 /// The unscoped form of [`Heap::enter`].
 ///
 /// # Safety
 ///
-/// The heap has a handle until the result is dropped, which happens in stack order.
+/// The heap has a handle until the result is dropped. A handler drops it before it returns.
 pub unsafe fn push_heap(heap: &Heap) -> Entered {
     Entered {
         // SAFETY: the caller's conditions are the same.
-        _frame: unsafe { Frame::push(heap.core()) },
-        _routed: None,
-        _scope: None,
+        _heap: Some(unsafe { Frame::of_heap(heap.core()) }),
+        ..Entered::NOTHING
     }
 }
 
@@ -54,23 +61,27 @@ pub unsafe fn push_heap(heap: &Heap) -> Entered {
 ///
 /// # Safety
 ///
-/// Until the result is dropped, in stack order, the arena stays with this thread and is not reset.
+/// The arena counts as borrowed until the result is dropped.
 pub unsafe fn push_arena(arena: &Arena) -> Entered {
-    // SAFETY: the arena has its heap's handle.
-    unsafe { push_heap(arena.heap()) }
+    Entered {
+        // SAFETY: the caller keeps the borrow's rules.
+        _arena: Some(unsafe { &*core::ptr::from_ref(arena) }.begin_eval()),
+        ..Entered::NOTHING
+    }
 }
 
 /// The unscoped form of `signal::scope`.
 ///
 /// # Safety
 ///
-/// The result is dropped, in stack order.
+/// A handler drops the result before it returns.
 pub unsafe fn push_signal_scope() -> Entered {
-    let scope = Scope::Signal.push();
+    let scope = Frame::of_signal_scope();
     let routed = heap::heap_for_signals();
     Entered {
         // SAFETY: the result keeps the handle for longer than the frame.
-        _frame: unsafe { Frame::push(routed.as_ref().unwrap_or(Heap::standard()).core()) },
+        _heap: Some(unsafe { Frame::of_heap(routed.as_ref().unwrap_or(Heap::standard()).core()) }),
+        _arena: None,
         _routed: routed,
         _scope: Some(scope),
     }

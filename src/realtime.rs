@@ -1,6 +1,19 @@
 //! Scopes for threads that must not wait, such as an audio callback's.
 
+use core::ptr::NonNull;
+use std::sync::Arc;
+
 use crate::foreign::Queue;
+use crate::heap::{Frame, Keeper};
+use crate::object::QueueCore;
+use crate::os::scope::Scope;
+
+static QUEUE_KEEPER: Keeper = Keeper {
+    // SAFETY: the pointer is that of a live `Arc`.
+    retain: |queue| unsafe { Arc::increment_strong_count(queue.cast::<QueueCore>().as_ptr()) },
+    // SAFETY: this is the count that `retain` added.
+    release: |queue| unsafe { Arc::decrement_strong_count(queue.cast::<QueueCore>().as_ptr()) },
+};
 
 /// Runs `body` with no finalizer, purge, wake-up or collection on this thread.
 ///
@@ -23,5 +36,10 @@ use crate::foreign::Queue;
 /// ```
 #[inline]
 pub fn scope<R>(queue: &Queue, body: impl FnOnce() -> R) -> R {
-    queue.core().scope().enter(body)
+    // SAFETY: `queue` is borrowed for longer than the frame, and the pointer is its `Arc`'s.
+    let _frame = unsafe {
+        let core = NonNull::new_unchecked(Arc::as_ptr(queue.core()).cast_mut());
+        Frame::of_scope(Scope::Realtime(core.cast()), Some(&QUEUE_KEEPER))
+    };
+    body()
 }

@@ -17,7 +17,7 @@
 //!
 //! Leaving a scope by `longjmp` is not supported.
 
-use crate::heap::{self, Heap};
+use crate::heap::{self, Frame, Heap};
 use crate::os::scope::Scope;
 use crate::{epoch, object};
 
@@ -27,13 +27,15 @@ use crate::{epoch, object};
 /// recently created such heap, this thread's unshared ones first; else to the standard heap.
 #[inline]
 pub fn scope<R>(body: impl FnOnce() -> R) -> R {
-    Scope::Signal.enter(|| heap::route_for_signals(body))
+    let _frame = Frame::of_signal_scope();
+    heap::route_for_signals(body)
 }
 
 /// Runs the body of a signal handler, with `heap` as the default heap.
 #[inline]
 pub fn scope_in<R>(heap: &Heap, body: impl FnOnce() -> R) -> R {
-    Scope::Signal.enter(|| heap.enter(body))
+    let _frame = Frame::of_signal_scope();
+    heap.enter(body)
 }
 
 /// Finalizes the objects that handlers on any thread have posted, and returns how many.

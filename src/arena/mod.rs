@@ -2,17 +2,20 @@
 
 #[cfg(doctest)]
 mod compile_fail;
+mod eval;
 mod stats;
 mod values;
 
 use core::alloc::Layout;
-use core::cell::Cell;
+use core::cell::{Cell, RefCell};
 use core::fmt;
 use core::ptr::NonNull;
 use std::alloc::handle_alloc_error;
 
-use crate::heap::{AllocError, Cursors, Heap, Room, ValueCursor};
+use crate::heap::{AllocError, Cursors, Heap, Room, ValueCursor, in_library};
 use crate::object::{Finalization, FinalizeAllError};
+pub(crate) use eval::Eval;
+use eval::Evals;
 pub use stats::ArenaStats;
 use stats::Peaks;
 use values::Owed;
@@ -50,10 +53,16 @@ const DEFAULT_ROOM: Room = Room {
 /// A handler must not call an arena's methods. One that interrupts `eval` may
 /// allocate and free as anywhere else.
 pub struct Arena {
-    /// The arena's own heap. No other handle to it exists.
-    heap: Heap,
-    /// Always good: `end_frame` replaces it as soon as it has recycled the pages.
+    /// The arena's own heap, which users never see.
+    heap: RefCell<Heap>,
+    /// The heaps that it has [moved out of](eval), oldest first.
+    former_heaps: RefCell<Vec<Heap>>,
+    evals: Cell<Option<Evals>>,
+    /// Both are always good: `end_frame` replaces the first as soon as it has recycled the pages.
+    /// An eval swaps it with the second, which is empty, so that a value's slow path can check
+    /// that the arena is still on the same thread.
     for_values: ValueCursor,
+    for_values_in_eval: ValueCursor,
     newest: Cell<Option<NonNull<Owed>>>,
     first_room: Room,
     peaks: Peaks,
@@ -122,21 +131,14 @@ impl Arena {
         Ok(Self {
             // SAFETY: the heap is an arena's, and no other thread knows of it.
             for_values: unsafe { Cursors::of(heap.core()) }.value_cursor(),
-            heap,
+            for_values_in_eval: ValueCursor::empty(),
+            heap: RefCell::new(heap),
+            former_heaps: RefCell::default(),
+            evals: Cell::new(None),
             newest: Cell::new(None),
             first_room,
             peaks: Peaks::default(),
         })
-    }
-
-    /// Makes the arena this thread's default heap while `body` runs.
-    ///
-    /// [`alloc`](crate::alloc), [`ForeignPtr::new`](crate::ForeignPtr::new) and, under
-    /// [`Tenure`](crate::Tenure), all of std then allocate from it. It nests
-    /// with other arenas and with [`Heap::enter`], and a panic restores the outer heap.
-    #[inline]
-    pub fn eval<R>(&self, body: impl FnOnce() -> R) -> R {
-        self.heap.enter(body)
     }
 
     /// Drops the arena's values, newest first, and makes its pages ready for the next frame.
@@ -156,6 +158,7 @@ impl Arena {
     fn end_frame(&mut self, kept_pages: usize) {
         self.peaks = self.stats().peaks();
         self.drop_values();
+        self.release_former_heaps();
         // SAFETY: `&mut self` shows that no value is borrowed, and that no `eval` is running.
         unsafe { self.cursors().recycle(kept_pages) };
         self.for_values = self.cursors().value_cursor();
@@ -172,7 +175,13 @@ impl Arena {
     ///
     /// As for [`Heap::finalize_all`].
     pub fn finalize_all(&self) -> Result<Finalization, FinalizeAllError> {
-        self.heap.finalize_all()
+        let own = self.heap.borrow().clone();
+        if self.former_heaps.borrow().is_empty() {
+            return own.finalize_all();
+        }
+        let mut heaps = in_library(|| [&self.former_heaps.borrow()[..], &[own]].concat());
+        heaps.reverse();
+        Heap::finalize_each(&heaps)
     }
 
     /// What the arena holds now, and the most that a frame has needed.
@@ -183,11 +192,7 @@ impl Arena {
     #[inline(always)]
     fn cursors(&self) -> Cursors {
         // SAFETY: the heap is an arena's, and `Arena` is not `Sync`. No caller keeps the result.
-        unsafe { Cursors::of(self.heap.core()) }
-    }
-
-    pub(crate) fn heap(&self) -> &Heap {
-        &self.heap
+        unsafe { Cursors::of(self.own_heap()) }
     }
 }
 

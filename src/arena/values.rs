@@ -105,9 +105,23 @@ impl Arena {
             Some(nowhere) if layout.size() == 0 => Ok(nowhere),
             _ => match self.storage_at_hand(layout) {
                 Some(start) => Ok(start),
-                // SAFETY: the cursor is ours, and is always good.
-                None => unsafe { self.cursors().take_storage(&self.for_values, layout) },
+                None => self.take_storage(layout),
             },
+        }
+    }
+
+    /// Takes storage inside an eval, or from another page. `layout` is not empty.
+    #[inline(never)]
+    fn take_storage(&self, layout: Layout) -> Result<NonNull<u8>, AllocError> {
+        let cursors = self.cursors();
+        let cursor = match self.evals.get() {
+            Some(_) => &self.for_values_in_eval,
+            None => &self.for_values,
+        };
+        // SAFETY: `Arena` is not `Sync`, and its cursors are always good.
+        unsafe {
+            (cursor.try_take_storage(layout))
+                .map_or_else(|| cursors.take_storage(cursor, layout), Ok)
         }
     }
 

@@ -4,7 +4,7 @@
 //! names, throughout the call, and that an arena's heap is the calling thread's default.
 
 use core::alloc::Layout;
-use core::ptr::{self, NonNull};
+use core::ptr::NonNull;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::bump::Cursors;
@@ -70,32 +70,10 @@ impl HeapCore {
         }
     }
 
-    /// Like [`Self::fill`] for the default heap, with null for any failure. Each miss is a tail call.
+    /// The part of [`Self::fill`] that is inlined, for the calling thread's default heap.
     #[inline(always)]
-    pub(super) unsafe fn fill_or_null<F: Fixed>(&'static self, layout: Layout) -> *mut u8 {
-        #[cold]
-        #[inline(never)]
-        unsafe fn after_miss<F: Fixed>(layout: Layout, heap: &'static HeapCore) -> *mut u8 {
-            // SAFETY: the caller's conditions are the same.
-            unsafe {
-                match heap.try_again(layout, F::ORDER) {
-                    Some(start) => start.as_ptr(),
-                    None => slowly(layout, heap, F::ORDER),
-                }
-            }
-        }
-
-        #[inline(never)]
-        unsafe fn slowly(layout: Layout, heap: &'static HeapCore, order: Order) -> *mut u8 {
-            // SAFETY: the caller's conditions are the same.
-            unsafe { heap.fill_slowly(layout, order) }.map_or(ptr::null_mut(), NonNull::as_ptr)
-        }
-
-        match self.try_tabled(Thread::current(), Thread::likely_lane(), layout, F::ORDER) {
-            Some(start) => start.as_ptr(),
-            // SAFETY: the caller's conditions are the same.
-            None => unsafe { after_miss::<F>(layout, self) },
-        }
+    pub(super) fn try_likely(&self, layout: Layout, order: Order) -> Option<NonNull<u8>> {
+        self.try_tabled(Thread::current(), Thread::likely_lane(), layout, order)
     }
 
     /// Like [`Self::fill`], for an order that is known only at run time.
@@ -128,7 +106,7 @@ impl HeapCore {
         order: Order,
     ) -> Option<NonNull<u8>> {
         // First, so that an arena's call is soon on its way.
-        if !self.is_open_to(lane, order) {
+        if !self.is_open_to(lane, order, 0) {
             rarely();
             return None;
         }
@@ -138,7 +116,11 @@ impl HeapCore {
 
     /// An arena's next block, or a cached one whose lane and class must be worked out.
     #[inline(always)]
-    unsafe fn try_again(&'static self, layout: Layout, order: Order) -> Option<NonNull<u8>> {
+    pub(super) unsafe fn try_again(
+        &'static self,
+        layout: Layout,
+        order: Order,
+    ) -> Option<NonNull<u8>> {
         if self.is_arena() {
             // SAFETY: an arena that is a thread's default is that thread's.
             return unsafe { Cursors::of(self) }.try_fill(layout, order);
@@ -157,18 +139,19 @@ impl HeapCore {
         order: Order,
     ) -> Option<NonNull<u8>> {
         let thread = Thread::current();
-        let lane = Some(thread.lane_in(self.slot())).filter(|lane| self.is_open_to(lane, order))?;
+        let lane = Some(thread.lane_in(self.slot()))
+            .filter(|lane| self.is_open_to(lane, order, bar::BOUNDED))?;
         pop_if_own(thread, lane, class, size, order)
     }
 
-    /// Whether the lane is this heap's, and nothing bars the order from the fast path.
+    /// Whether the lane is this heap's, and nothing but `ignored` bars the order from the fast path.
     ///
     /// A lane with this heap's id stays the heap's, whoever holds it by now.
     #[inline(always)]
-    fn is_open_to(&self, lane: &Lane, order: Order) -> bool {
+    fn is_open_to(&self, lane: &Lane, order: Order, ignored: usize) -> bool {
         let gate = match order.purpose {
-            Purpose::Global => self.gate.load(Relaxed),
-            _ => self.gate.load(Relaxed) & !bar::NEW_TO_GLOBAL,
+            Purpose::Global => self.gate.load(Relaxed) & !ignored,
+            _ => self.gate.load(Relaxed) & !(bar::NEW_TO_GLOBAL | bar::BOUNDED),
         };
         lane.id.get() == gate
     }

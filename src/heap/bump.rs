@@ -22,7 +22,7 @@ use super::order::{Order, Purpose};
 use super::page::Page;
 use super::record::HeapCore;
 use super::sheet::{self, EMPTY, Room, Sheet, Slot};
-use super::stack::default_core;
+use super::stack::unreviewed_default;
 use super::standard::STANDARD;
 use super::watch;
 use crate::os::checker::{self, Event, span};
@@ -118,10 +118,31 @@ impl Bump {
     }
 }
 
+impl HeapCore {
+    /// Whether a block that an arena's `eval` made seems to be live.
+    pub(crate) fn has_counted_blocks(&self) -> bool {
+        self.bump.live().0 > 0
+    }
+}
+
 /// The sheet that borrowed values come from. The `Arena` holds it, which spares each value a load.
 pub(crate) struct ValueCursor(Address);
 
 impl ValueCursor {
+    /// A cursor that has no room, and is always good.
+    pub(crate) fn empty() -> Self {
+        let cursor = Address::zero();
+        cursor.set(raw(Some(&EMPTY)).cast());
+        Self(cursor)
+    }
+
+    #[inline]
+    pub(crate) fn swap(&self, other: &Self) {
+        let own = self.0.get();
+        self.0.set(other.0.get());
+        other.0.set(own);
+    }
+
     /// Like [`Cursors::take_storage`], if the current sheet has room.
     ///
     /// # Safety
@@ -421,7 +442,7 @@ fn room_for(layout: Layout) -> Room {
 /// The arena's busy flag, if the calling thread is inside the `eval` of the page's arena.
 #[inline(always)]
 fn busy_if_local(page: &Page) -> Option<Busy<'static>> {
-    let heap = default_core();
+    let heap = unreviewed_default();
     page.is_in(heap).then(|| heap.bump.try_busy())?
 }
 

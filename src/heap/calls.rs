@@ -5,11 +5,9 @@ use core::ptr::NonNull;
 
 use super::error::AllocError;
 use super::order::{Fixed, Global, Plain, Zeroed};
-use super::resize;
-use super::stack::default_core;
+use super::standard::LIBRARY;
 use super::thread::Thread;
-use crate::os::scope::Scope;
-use crate::os::thread::ThreadId;
+use super::{default, resize, stack};
 use crate::ptr::Ptr;
 
 /// Allocates an uninitialized block from the calling thread's default heap.
@@ -36,8 +34,7 @@ use crate::ptr::Ptr;
 /// Any handler may call this. It never blocks, and it preserves `errno`.
 #[inline(always)]
 pub fn alloc(layout: Layout) -> Result<Ptr<u8>, AllocError> {
-    // SAFETY: the default heap always has a handle.
-    unsafe { default_core().fill::<Plain>(Thread::likely_lane(), layout) }.map(Ptr::from)
+    default::fill::<Plain>(layout).map(Ptr::from)
 }
 
 /// Frees a block of any heap, from any thread, without dropping what it holds. Null is ignored.
@@ -98,13 +95,13 @@ pub unsafe fn realloc(block: Ptr<u8>, layout: Layout) -> Result<Ptr<u8>, AllocEr
 /// Allocates from the default heap for C. Null means failure.
 #[inline(always)]
 pub fn malloc(layout: Layout) -> *mut u8 {
-    from_default::<Plain>(layout)
+    default::fill_or_null::<Plain>(layout)
 }
 
 /// Like [`malloc`], but the block reads as zero.
 #[inline(always)]
 pub fn malloc_zeroed(layout: Layout) -> *mut u8 {
-    from_default::<Zeroed<Plain>>(layout)
+    default::fill_or_null::<Zeroed<Plain>>(layout)
 }
 
 /// Allocates from the default heap for Rust's global allocator. Null means failure.
@@ -115,15 +112,9 @@ pub fn malloc_zeroed(layout: Layout) -> *mut u8 {
 #[inline(always)]
 pub(crate) fn global_alloc(layout: Layout, is_zeroed: bool) -> *mut u8 {
     match is_zeroed {
-        true => from_default::<Zeroed<Global>>(layout),
-        false => from_default::<Global>(layout),
+        true => default::fill_or_null::<Zeroed<Global>>(layout),
+        false => default::fill_or_null::<Global>(layout),
     }
-}
-
-#[inline(always)]
-fn from_default<F: Fixed>(layout: Layout) -> *mut u8 {
-    // SAFETY: the default heap always has a handle.
-    unsafe { default_core().fill_or_null::<F>(layout) }
 }
 
 /// Resizes a block for Rust's global allocator, keeping at most `kept` bytes.
@@ -137,15 +128,28 @@ fn from_default<F: Fixed>(layout: Layout) -> *mut u8 {
 )]
 #[inline]
 pub(crate) unsafe fn global_realloc(block: *mut u8, kept: usize, layout: Layout) -> *mut u8 {
-    // SAFETY: the caller vouches for the block.
-    let resized =
-        unsafe { resize::in_own_heap::<Global>(NonNull::new_unchecked(block), kept, layout) };
-    resized.map_or(core::ptr::null_mut(), NonNull::as_ptr)
+    /// A panic may have to grow a block of a full heap, such as a buffer that takes its message.
+    #[cold]
+    #[inline(never)]
+    unsafe fn after_failure(start: NonNull<u8>, kept: usize, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller vouches for the block, and the library's heap always has a handle.
+        let moved =
+            || unsafe { resize::resize(start, kept, layout, Some(&LIBRARY), Global::ORDER) };
+        let moved = std::thread::panicking().then(moved).and_then(Result::ok);
+        moved.map_or(core::ptr::null_mut(), NonNull::as_ptr)
+    }
+
+    // SAFETY: the caller vouches for the block, which a failure leaves as it was.
+    unsafe {
+        let start = NonNull::new_unchecked(block);
+        resize::in_own_heap::<Global>(start, kept, layout)
+            .map_or_else(|_| after_failure(start, kept, layout), NonNull::as_ptr)
+    }
 }
 
 /// Touches the calling thread's locals, and gives it its record.
 pub(crate) fn prepare_thread() {
-    core::hint::black_box((default_core(), Scope::current(), ThreadId::current()));
+    stack::prepare_thread();
     if !super::watch::IS_ON {
         Thread::register();
     }

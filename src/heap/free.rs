@@ -74,7 +74,8 @@ pub(crate) unsafe fn free_sized(start: *mut u8, size: usize) {
         let guess = SizeClass::tabled(size, MIN_ALIGN).map(|class| lane.bin(class));
         match guess.filter(|&bin| core::ptr::addr_eq(bin, entry.bin.get_settled())) {
             Some(bin) => free_to_bin::<false>(start, || Page::of_live(entry), (lane, bin), thread),
-            None => match home_in(entry) {
+            // A second read of the bin lets the first be part of the comparison.
+            None => match NonNull::new(entry.bin.get()).map(|bin| Home::from_raw(bin.as_ptr())) {
                 Some(home) => free_to_other_bin(start, Page::of_live(entry), home, thread),
                 None => free_without_bin::<false>(start, Page::of(entry)),
             },

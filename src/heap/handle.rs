@@ -149,11 +149,14 @@ impl Heap {
     /// Makes this the calling thread's default heap while `body` runs.
     ///
     /// Calls nest, and a panic restores the outer heap. Under [`Tenure`](crate::Tenure),
-    /// std's collections allocate here too.
+    /// std's collections allocate here too, but a panic's payload and backtrace do not.
+    ///
+    /// The default heap is the thread's. While a stackful coroutine is suspended in `body`, it stays
+    /// the default of the thread that entered, so enter around each resume instead.
     #[inline]
     pub fn enter<R>(&self, body: impl FnOnce() -> R) -> R {
         // SAFETY: `self` is a handle, and the frame ends with this call.
-        let _frame = unsafe { Frame::push(self.core()) };
+        let _frame = unsafe { Frame::of_heap(self.core()) };
         body()
     }
 
@@ -213,6 +216,9 @@ impl Heap {
     /// Changes or removes the limit. One below what the heap holds frees nothing, but stops growth.
     pub fn set_limit(&self, limit: Option<usize>) {
         self.core().supply.set_limit(limit);
+        if limit.is_some() {
+            self.core().note_bounded();
+        }
     }
 
     /// Lets this many more allocations succeed and fails the rest, to test
@@ -265,6 +271,14 @@ impl Heap {
         } else {
             Err(Self::counted(core))
         }
+    }
+
+    /// The heap that this one takes its pages from, or the standard heap.
+    pub(crate) fn parent(&self) -> Self {
+        let parent = self.core().config().parent;
+        let core = parent.unwrap_or(Self::standard().core());
+        core.add_handle();
+        Self::counted(core)
     }
 
     /// Takes over one count of the heap's handles.

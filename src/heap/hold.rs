@@ -8,7 +8,7 @@ use super::order::Access;
 use super::patience::Patience;
 use super::record::HeapCore;
 use super::thread::{Thread, Ticket};
-use super::watch;
+use super::{stack, watch};
 use crate::os::{barrier, scope::Scope};
 use crate::sync::heap::{note_read, note_write};
 use crate::sync::relaxed::raw;
@@ -53,6 +53,8 @@ impl Hold {
             (Some(thread), Err(_)) => thread.leave(),
             (None, _) => {}
         }
+        // The lane may have been taken from this thread to tell it that it has left the heap.
+        stack::review();
         Ok(Self {
             lane: lane?,
             thread,

@@ -7,9 +7,11 @@ use core::ptr;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use super::activity::{EXITS, REPORTS};
+use super::bump::Cursors;
 use super::lane::LANES;
 use super::record::{HEAPS, HeapCore, Stage, bar};
 use super::retired;
+use super::stack;
 use crate::os::{self, barrier, scope::Scope};
 use crate::space;
 use crate::sync::heap::{note_read, note_write};
@@ -99,6 +101,10 @@ impl HeapCore {
     /// Sweeps a heap that has no handle, and gives up one of the caller's pins.
     #[cold]
     unsafe fn last_sweep(&'static self) {
+        if self.is_arena() {
+            // SAFETY: the `Arena` and each thread that entered it held a handle, so all are done.
+            unsafe { Cursors::of(self).recycle(0) };
+        }
         self.release_spare();
         let may_retry = barrier::is_available() && matches!(Scope::current(), Scope::Realtime(_));
         // ORDERING: Acquire pairs with the store in `catch_up`, which has then read the link.
@@ -153,11 +159,16 @@ impl HeapCore {
         true
     }
 
+    /// Whether the caller's handle is the only one.
+    pub(crate) fn is_sole_handle(&self) -> bool {
+        // ORDERING: Acquire pairs with the Release in `drop_handle`. No model can fail without it
+        // in `destroy`, because `can_end` would only read stale counts, and `destroy` be refused.
+        self.handles.load(Acquire) == 1
+    }
+
     /// An inner heap holds a handle, and an exit or a report may be about to end it.
     fn has_one_handle(&self) -> bool {
-        // ORDERING: Acquire pairs with the Release in `drop_handle`. No model can fail without it,
-        // because `can_end` would only read stale counts, and `destroy` be refused.
-        let is_one = || self.handles.load(Acquire) == 1;
+        let is_one = || self.is_sole_handle();
         is_one() || EXITS.between(is_one) || REPORTS.between(is_one)
     }
 
@@ -244,6 +255,8 @@ pub(crate) fn catch_up() {
     if !Scope::current().is_normal() {
         return;
     }
+    // SAFETY: no handler may make the calls that come here, outside a scope.
+    unsafe { stack::catch_up() };
     if !UNSWEPT.load(Relaxed).is_null() {
         // ORDERING: Acquire pairs with the Release in `last_sweep`. No model checks it, because
         // the heap's models have no real-time scope, and so never fill the list.

@@ -14,9 +14,11 @@ mod calls;
 mod checked;
 mod class;
 mod config;
+mod default;
 mod double_free;
 mod error;
 mod fault;
+mod for_signals;
 mod found;
 mod free;
 mod guard;
@@ -62,6 +64,7 @@ pub(crate) use calls::prepare_thread;
 #[cfg(not(tenure_model))]
 pub(crate) use calls::{global_alloc, global_realloc};
 pub(crate) use config::Name;
+pub(crate) use for_signals::{heap_for_signals, route_for_signals};
 #[cfg(not(tenure_model))]
 pub(crate) use free::free_sized;
 pub(crate) use free::{free_block, free_object, free_object_to, home_of};
@@ -70,5 +73,5 @@ pub(crate) use life::catch_up;
 pub(crate) use record::HeapCore;
 pub(crate) use resize::alloc_beside;
 pub(crate) use sheet::{Room, Slot};
-pub(crate) use stack::{Frame, default_core, heap_for_signals, in_library, route_for_signals};
+pub(crate) use stack::{Frame, Keeper, default_core, in_library};
 pub(crate) use stats::snapshots;

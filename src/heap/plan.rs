@@ -9,7 +9,7 @@ use super::error::{AllocCause, AllocError, HeapError};
 use super::handle::Heap;
 use super::page::Page;
 use super::record::{HEAPS, HeapCore};
-use super::{stack, standard};
+use super::{for_signals, standard};
 use crate::os::thread::ThreadId;
 use crate::space::{MAX_BYTES, Run, SLICE};
 
@@ -207,6 +207,9 @@ impl Plan {
             ThreadId::current().get()
         });
         core.supply.set_limit(self.limit);
+        if core.lineage().any(HeapCore::is_bounded) {
+            core.note_bounded();
+        }
     }
 
     /// Gives a configured heap its first memory and lanes.
@@ -224,7 +227,7 @@ impl Plan {
                 // SAFETY: a new lane is held by its maker.
                 unsafe { core.add_lane()?.release() };
             }
-            stack::offer_for_signals(core);
+            for_signals::offer_for_signals(core);
         }
         Ok(())
     }

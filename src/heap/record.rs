@@ -15,7 +15,7 @@ use core::ptr;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use super::bump::Bump;
-use super::config::{Checks, Config};
+use super::config::{Checks, Config, Growth};
 use super::lane::Lane;
 use super::supply::Supply;
 use super::thread::SLOTS;
@@ -38,6 +38,12 @@ pub(super) mod bar {
     pub(crate) const COUNTDOWN: usize = 1 << 9;
     /// The heap has not yet served `Tenure`. This bars only that allocator.
     pub(crate) const NEW_TO_GLOBAL: usize = 1 << 10;
+    /// The heap can run out, so `Tenure` must first see whether a panic is asking. It bars no other.
+    pub(crate) const BOUNDED: usize = 1 << 11;
+    /// The heap is an arena's.
+    pub(crate) const ARENA: usize = 1 << 12;
+    /// A fiber ended the arena's `eval` on another thread, so the thread that entered must leave.
+    pub(crate) const DESERTED: usize = 1 << 13;
     pub(super) const ALL: usize = 0xFF00;
 }
 const SERIAL_SHIFT: u32 = 16;
@@ -65,7 +71,6 @@ pub(crate) struct HeapCore {
     pub(super) first_lane: AtomicPtr<Lane>,
     pub(super) stage: AtomicU8,
     is_tracked: Flag,
-    is_arena: Flag,
     /// Whether `validate` has reported damage.
     pub(super) is_known_corrupt: Flag,
     /// Whether this is a heap for signals, and whether the record is on their list.
@@ -114,7 +119,6 @@ impl HeapCore {
             first_lane: AtomicPtr::new(ptr::null_mut()),
             stage: AtomicU8::new(Stage::Live as u8),
             is_tracked: Flag::zero(),
-            is_arena: Flag::zero(),
             is_known_corrupt: Flag::zero(),
             serves_signals: Flag::zero(),
             is_signal_listed: Flag::zero(),
@@ -171,7 +175,9 @@ impl HeapCore {
         // loom would have to stop at every read of a heap's attributes.
         self.config.store(room, Release);
         self.is_tracked.set(config.is_tracked);
-        self.is_arena.set(config.is_arena);
+        if config.is_arena {
+            self.gate.fetch_or(bar::ARENA, Relaxed);
+        }
         if config.is_zeroed || !config.has_plain_blocks() {
             self.gate.fetch_or(bar::ATTRIBUTES, Relaxed);
         }
@@ -236,7 +242,26 @@ impl HeapCore {
 
     #[inline(always)]
     pub(super) fn is_arena(&self) -> bool {
-        self.is_arena.get()
+        self.gate.load(Relaxed) & bar::ARENA != 0
+    }
+
+    /// Whether the heap is a tenant's that can refuse a request while the system has memory.
+    pub(super) fn is_bounded(&self) -> bool {
+        let config = self.config();
+        let is_fixed = config.growth == Growth::Fixed && !config.for_signals;
+        !self.is_built_in() && (self.supply.limit().is_some() || is_fixed)
+    }
+
+    /// Keeps what a panic allocates out of this heap's cached blocks too. A built-in heap is no
+    /// tenant's, so it keeps its fast path.
+    pub(super) fn note_bounded(&self) {
+        if !self.is_built_in() {
+            self.gate.fetch_or(bar::BOUNDED, Relaxed);
+        }
+    }
+
+    fn is_built_in(&self) -> bool {
+        usize::from(self.slot()) < BUILT_IN
     }
 
     #[inline]

@@ -13,7 +13,7 @@ use super::free::free_block;
 use super::order::{Access, Fixed, Order, Plain};
 use super::page::{Kind, Page};
 use super::record::HeapCore;
-use super::stack::default_core;
+use super::stack::unreviewed_default;
 use super::standard::STANDARD;
 use super::{sheet, watch};
 use crate::space::map;
@@ -36,7 +36,7 @@ pub(super) unsafe fn usable_size(start: NonNull<u8>) -> usize {
 #[inline]
 fn near(owner: &'static HeapCore) -> (&'static HeapCore, Access) {
     match owner.admits_thread() {
-        true if ptr::eq(owner, default_core()) => (owner, Access::Handle),
+        true if ptr::eq(owner, unreviewed_default()) => (owner, Access::Handle),
         true if !owner.is_arena() => (owner, Access::Block),
         _ => (&STANDARD, Access::Handle),
     }
@@ -94,7 +94,7 @@ unsafe fn try_in_default_heap(
     order: Order,
 ) -> Option<NonNull<u8>> {
     let (heap, entry, size) = (
-        default_core(),
+        unreviewed_default(),
         map::entry(start.addr().get())?,
         layout.size(),
     );

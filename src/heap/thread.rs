@@ -54,6 +54,9 @@ thread_word! {
 
     /// The default heap, which `stack` keeps. It lies here because an allocation reads all three.
     pub(super) mod default: *const HeapCore = &STANDARD;
+
+    /// Not null while the heap stack must stay as it is. `stack` keeps this too.
+    pub(super) mod frozen: *const ();
 }
 
 /// A thread's record. It lives in library memory, so a taker may outlast the thread.

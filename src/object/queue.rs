@@ -5,7 +5,7 @@
 //! - Posting takes no lock and allocates nothing.
 //! - Once a job is pushed, its object and the object's share of the queue may be gone.
 
-use core::ptr::{self, NonNull};
+use core::ptr;
 use std::sync::Arc;
 
 use super::job::{Job, JobStack, Mailbox, Step};
@@ -63,7 +63,7 @@ pub(super) fn post(mut job: Job) -> Result<(), Job> {
         Scope::Normal => Err(job),
         Scope::Signal => DEFERRED.push(job),
         Scope::Realtime(queue) => {
-            // SAFETY: only `QueueCore::scope` makes this variant, and its caller keeps the queue.
+            // SAFETY: only `realtime::scope` makes this variant, and the heap stack keeps the queue.
             let queue = unsafe { queue.cast::<QueueCore>().as_ref() };
             let posted = queue.mailbox.push(job).or_else(|job| DEFERRED.push(job));
             if cfg!(tenure_model) {
@@ -100,11 +100,6 @@ impl QueueCore {
                 bell: Bell::default(),
             })
         })
-    }
-
-    /// The real-time scope that posts here. The queue must outlive it.
-    pub(crate) fn scope(&self) -> Scope {
-        Scope::Realtime(NonNull::from(self).cast())
     }
 
     pub(super) fn may_run_here(&self) -> bool {

@@ -130,16 +130,21 @@ impl Heap {
     /// The errors of all the finalizers that ran, or a refusal as for
     /// [`live_objects`](Self::live_objects).
     pub fn finalize_all(&self) -> Result<Finalization, FinalizeAllError> {
-        let Some(roster) = readable(self.core())? else {
-            return Ok(Finalization::Done);
-        };
-        let mut errors = FinalizeError::new(None);
-        roster.close_members(Some(&mut errors));
+        Self::finalize_each(core::slice::from_ref(self))
+    }
+
+    /// Like [`Self::finalize_all`], for one heap after another.
+    pub(crate) fn finalize_each(heaps: &[Self]) -> Result<Finalization, FinalizeAllError> {
+        let (mut errors, mut outcome) = (FinalizeError::new(None), Finalization::Done);
+        for heap in heaps {
+            if let Some(roster) = readable(heap.core())? {
+                roster.close_members(Some(&mut errors));
+                if !roster.is_empty() {
+                    outcome = Finalization::Deferred;
+                }
+            }
+        }
         errors.into_result()?;
-        Ok(if roster.is_empty() {
-            Finalization::Done
-        } else {
-            Finalization::Deferred
-        })
+        Ok(outcome)
     }
 }

@@ -47,6 +47,8 @@ pub(crate) enum ExitStage {
         allow(dead_code, reason = "a model's readers have no hook")
     )]
     Readers,
+    /// The heap stack.
+    Stack,
     Lanes,
 }
 

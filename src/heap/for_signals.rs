@@ -1,95 +1,18 @@
-//! The heap stack: each thread's default heap, and where a signal scope sends it.
+//! The heaps that are for signals, and which of them a signal scope makes the default.
 //!
-//! The stack is the thread's own call stack. Each frame saves the default that
-//! it replaces, and keeps its own heap alive.
-//!
-//! No model can check the list of heaps for signals: it never shrinks, so no execution could be replayed.
+//! No model can check their list: it never shrinks, so no execution could be replayed.
 
 use core::ptr;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use super::handle::Heap;
 use super::record::HeapCore;
-use super::standard::{LIBRARY, STANDARD};
-use super::thread::default;
-use crate::os::word::thread_word;
+use super::stack::default_core;
 use crate::sync::plain::AtomicPtr;
 use crate::sync::relaxed::raw;
 
-thread_word! {
-    /// While the default is an arena, the nearest heap beneath it.
-    mod beneath: *const HeapCore = &STANDARD;
-}
-
 /// Every record that has ever been a heap for signals. None leaves the list.
 static FOR_SIGNALS: AtomicPtr<HeapCore> = AtomicPtr::new(ptr::null_mut());
-
-/// The calling thread's default heap, which has a handle. It may be an arena.
-#[inline(always)]
-pub(crate) fn default_core() -> &'static HeapCore {
-    // SAFETY: the word always points at a record, and records are never unmapped.
-    unsafe { &*default::get() }
-}
-
-/// The innermost heap on the stack that is not an arena.
-pub(super) fn innermost_heap() -> &'static HeapCore {
-    match default_core() {
-        // SAFETY: as in `default_core`.
-        arena if arena.is_arena() => unsafe { &*beneath::get() },
-        heap => heap,
-    }
-}
-
-/// A frame of the stack. Dropping it restores the one beneath.
-#[derive(Debug)]
-pub(crate) struct Frame {
-    default: *const HeapCore,
-    beneath: *const HeapCore,
-}
-
-impl Frame {
-    /// # Safety
-    ///
-    /// The heap has a handle until the frame is dropped, and frames are dropped in stack order.
-    #[inline]
-    pub(crate) unsafe fn push(heap: &'static HeapCore) -> Self {
-        let frame = Self {
-            default: default::get(),
-            beneath: beneath::get(),
-        };
-        if heap.is_arena() {
-            beneath::set(innermost_heap());
-        }
-        default::set(heap);
-        frame
-    }
-}
-
-impl Drop for Frame {
-    #[inline]
-    fn drop(&mut self) {
-        default::set(self.default);
-        beneath::set(self.beneath);
-    }
-}
-
-/// Runs `body` with the library heap as the default, so that what other crates
-/// allocate on our behalf lands there. `body` runs no user's code.
-#[inline]
-pub(crate) fn in_library<R>(body: impl FnOnce() -> R) -> R {
-    struct Restore(*const HeapCore);
-
-    impl Drop for Restore {
-        #[inline(always)]
-        fn drop(&mut self) {
-            default::set(self.0);
-        }
-    }
-
-    let _restore = Restore(default::get());
-    default::set(&LIBRARY);
-    body()
-}
 
 /// Runs `body` with the default heap that a signal scope should have.
 #[inline]

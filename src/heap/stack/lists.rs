@@ -1,0 +1,260 @@
+//! A thread's open entries, from which its default heap and its scope follow.
+//!
+//! # Invariants
+//!
+//! - Only the thread touches its lists, and only while it is *frozen*. A handler that finds it
+//!   frozen leaves them alone.
+//! - Unless the thread is frozen, its default heap is the newest heap or arena on the lists,
+//!   and its scope is the newest scope.
+//! - An entry that ended abroad becomes a *debt* when it leaves its list. A call that a handler
+//!   interrupted may still be using its value, so it is released only from normal code.
+
+use core::cell::Cell;
+use core::ptr;
+use core::sync::atomic::Ordering::SeqCst;
+
+use super::entry::Entry;
+use crate::heap::standard::STANDARD;
+use crate::heap::thread::{default, frozen};
+use crate::os::scope;
+use crate::os::thread::{ExitStage, ThreadId, at_exit};
+use crate::sync::local;
+use crate::sync::plain::compiler_fence;
+
+/// How many unused entries a thread keeps.
+const MOST_SPARES: usize = 8;
+
+/// A review looks at whole lists once it has been called for each this many entries.
+const ENTRIES_PER_REVIEW: usize = 8;
+
+/// Each kind has a list, so that the newest of a kind is found at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    Heap,
+    Arena,
+    Scope,
+}
+
+const KINDS: [Kind; 3] = [Kind::Heap, Kind::Arena, Kind::Scope];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Exit {
+    Unasked,
+    Hooked,
+    /// The hook has run, or cannot. So the thread keeps no spares.
+    Unhooked,
+}
+
+type Head = Cell<Option<&'static Entry>>;
+
+pub(super) struct Lists {
+    newest: [Head; KINDS.len()],
+    length: Cell<usize>,
+    made: Cell<usize>,
+    /// Reviews since the last one that looked at whole lists.
+    reviews: Cell<usize>,
+    debts: Head,
+    spares: Head,
+    spare_count: Cell<usize>,
+    exit: Cell<Exit>,
+}
+
+local! {
+    static LISTS: Lists = Lists {
+        newest: [const { Cell::new(None) }; KINDS.len()],
+        length: Cell::new(0),
+        made: Cell::new(0),
+        reviews: Cell::new(0),
+        debts: Cell::new(None),
+        spares: Cell::new(None),
+        spare_count: Cell::new(0),
+        exit: Cell::new(Exit::Unasked),
+    };
+}
+
+#[inline(always)]
+pub(super) fn is_frozen() -> bool {
+    // A model's thread is a fiber that never moves and never exits, so it needs no lists.
+    cfg!(tenure_model) || !frozen::get().is_null()
+}
+
+/// Changes the lists of a thread that is not frozen, and then its default heap and its scope.
+#[inline(always)]
+pub(super) fn edit<R>(change: impl FnOnce(&Lists) -> R) -> R {
+    frozen::set(ptr::dangling());
+    let result = LISTS.with(|lists| {
+        let result = change(lists);
+        lists.publish();
+        result
+    });
+    frozen::set(ptr::null());
+    result
+}
+
+/// The newest entry of a kind. Its value lives until the caller next runs a user's code.
+#[cfg(not(tenure_model))]
+pub(super) fn newest(kind: Kind) -> Option<&'static Entry> {
+    LISTS.with(|lists| lists.newest(kind))
+}
+
+/// The entry that gives a thread that is not frozen its default heap.
+pub(super) fn of_default() -> Option<&'static Entry> {
+    LISTS.with(Lists::of_default)
+}
+
+impl Lists {
+    #[inline(always)]
+    fn newest(&self, kind: Kind) -> Option<&'static Entry> {
+        self.newest[kind as usize].get()
+    }
+
+    #[inline(always)]
+    fn of_default(&self) -> Option<&'static Entry> {
+        match (self.newest(Kind::Heap), self.newest(Kind::Arena)) {
+            (Some(heap), Some(arena)) if heap.order.get() > arena.order.get() => Some(heap),
+            (heap, arena) => arena.or(heap),
+        }
+    }
+
+    #[inline(always)]
+    fn publish(&self) {
+        let value = |entry: &Entry| entry.value.get().cast_const();
+        let heap = self.of_default().map(|entry| value(entry).cast());
+        default::set(heap.unwrap_or(&raw const STANDARD));
+        let scope = self.newest(Kind::Scope).map(|entry| value(entry).cast());
+        scope::word::set(scope.unwrap_or(ptr::null()));
+    }
+
+    /// Adds an entry. `fill` gives it its value before anything can see it.
+    #[inline(always)]
+    pub(super) fn push(&self, kind: Kind, fill: impl FnOnce(&Entry)) -> &'static Entry {
+        let entry = match self.spares.get() {
+            Some(spare) => {
+                self.spares.set(spare.below.get());
+                self.spare_count.set(self.spare_count.get() - 1);
+                spare
+            }
+            None => self.new_entry(),
+        };
+        fill(entry);
+        entry.order.set(self.made.replace(self.made.get() + 1));
+        entry.debts.set(self.debts.take());
+        entry.above.set(None);
+        entry.below.set(self.newest(kind));
+        if let Some(below) = self.newest(kind) {
+            below.above.set(Some(entry));
+        }
+        // ORDERING: the fence keeps the entry's fields before the list's, for `newest` in a handler.
+        // No model can check it, for loom has no handlers.
+        compiler_fence(SeqCst);
+        self.newest[kind as usize].set(Some(entry));
+        self.length.set(self.length.get() + 1);
+        entry
+    }
+
+    #[cold]
+    fn new_entry(&self) -> &'static Entry {
+        if self.exit.get() == Exit::Unasked {
+            self.exit.set(match at_exit(ExitStage::Stack, exit) {
+                true => Exit::Hooked,
+                false => Exit::Unhooked,
+            });
+        }
+        let entry = Entry::take();
+        entry.thread.set(ThreadId::current().get());
+        entry
+    }
+
+    /// Ends an open entry of this thread, wherever it is on its list.
+    #[inline(always)]
+    pub(super) fn end(&self, kind: Kind, entry: &'static Entry) {
+        self.unlink(kind, entry);
+        if let Some(debts) = entry.debts.get() {
+            self.take_back(debts);
+        }
+        self.keep_spare(entry);
+    }
+
+    #[cold]
+    fn take_back(&self, older: &'static Entry) {
+        match Entry::down_from(self.debts.get()).last() {
+            Some(oldest) => oldest.below.set(Some(older)),
+            None => self.debts.set(Some(older)),
+        }
+    }
+
+    #[inline(always)]
+    fn unlink(&self, kind: Kind, entry: &Entry) {
+        let (above, below) = (entry.above.get(), entry.below.get());
+        match above {
+            Some(above) => above.below.set(below),
+            None => self.newest[kind as usize].set(below),
+        }
+        if let Some(below) = below {
+            below.above.set(above);
+        }
+        self.length.set(self.length.get() - 1);
+    }
+
+    #[inline(always)]
+    fn keep_spare(&self, entry: &'static Entry) {
+        if self.spare_count.get() == MOST_SPARES || self.exit.get() != Exit::Hooked {
+            return entry.give_back();
+        }
+        entry.below.set(self.spares.replace(Some(entry)));
+        self.spare_count.set(self.spare_count.get() + 1);
+    }
+
+    /// Fills the thread's store of spares.
+    pub(super) fn prepare(&self) {
+        (self.spare_count.get()..MOST_SPARES).for_each(|_| self.keep_spare(self.new_entry()));
+    }
+
+    /// Turns entries that ended abroad into debts: always the newest, and now and then all.
+    #[cold]
+    pub(super) fn review(&self) {
+        let reviews = self.reviews.get() + 1;
+        let is_whole = reviews * ENTRIES_PER_REVIEW >= self.length.get();
+        self.reviews.set(if is_whole { 0 } else { reviews });
+        for kind in KINDS {
+            for entry in Entry::down_from(self.newest(kind)) {
+                if !entry.is_open() {
+                    self.unlink(kind, entry);
+                    self.owe(entry);
+                } else if !is_whole {
+                    break;
+                }
+            }
+        }
+    }
+
+    fn owe(&self, entry: &'static Entry) {
+        Entry::note_noticed();
+        entry.below.set(self.debts.replace(Some(entry)));
+    }
+
+    pub(super) fn take_debts(&self) -> Option<&'static Entry> {
+        self.debts.take()
+    }
+}
+
+/// Leaves the thread's open entries to their fibers, and gives up the rest.
+fn exit() {
+    let debts = edit(|lists| {
+        lists.exit.set(Exit::Unhooked);
+        let open = lists.newest.each_ref().map(Cell::take);
+        // A fiber may end a deserted entry at once, so not even a handler may still use one.
+        lists.publish();
+        lists.length.set(0);
+        for entry in open.into_iter().flat_map(Entry::down_from) {
+            if entry.desert() {
+                lists.owe(entry);
+            }
+        }
+        lists.spare_count.set(0);
+        Entry::down_from(lists.spares.take()).for_each(Entry::give_back);
+        lists.take_debts()
+    });
+    // SAFETY: an exit interrupts no call that will go on.
+    unsafe { Entry::release_all(debts) };
+}
