@@ -125,6 +125,12 @@ impl HeapCore {
             // SAFETY: an arena that is a thread's default is that thread's.
             return unsafe { Cursors::of(self) }.try_fill(layout, order);
         }
+        self.try_lane_in_table(layout, order)
+    }
+
+    /// A cached block of a heap that is no arena. The heap's lane is the likely one from now on.
+    #[inline(always)]
+    pub(super) fn try_lane_in_table(&self, layout: Layout, order: Order) -> Option<NonNull<u8>> {
         Thread::expect_lane(self.lane_in_table());
         let class = SizeClass::of(layout.size(), layout.align())?;
         self.pop_cached(class, layout.size(), order)

@@ -114,7 +114,8 @@ impl Bump {
 
     #[inline(always)]
     fn try_busy(&self) -> Option<Busy<'_>> {
-        (!self.is_busy.get()).then(|| self.busy())
+        // SAFETY: only the arena's thread comes here, and a handler restores the flag.
+        (!unsafe { self.is_busy.get_settled() }).then(|| self.busy())
     }
 }
 
@@ -456,7 +457,7 @@ pub(super) unsafe fn free(page: &'static Page, start: *mut u8, usable: usize) {
     unsafe {
         sheet::mark_freed(start, usable);
         let sheet = Sheet::at(page.first.get_settled());
-        match busy_if_local(page).filter(|_| !sheet.is_abandoned.get()) {
+        match busy_if_local(page).filter(|_| !sheet.is_abandoned.get_settled()) {
             Some(busy) => {
                 sheet.made.sub(1);
                 busy.0.blocks.sub(1);

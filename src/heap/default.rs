@@ -8,11 +8,13 @@ use core::alloc::Layout;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::Relaxed;
 
+use super::bump::Cursors;
 use super::error::AllocError;
 use super::order::{Fixed, Order, Purpose};
 use super::record::{HeapCore, bar};
 use super::stack::{self, default_core, unreviewed_default};
 use super::standard::LIBRARY;
+use crate::os::hint::rarely;
 
 #[inline(always)]
 pub(super) fn fill<F: Fixed>(layout: Layout) -> Result<NonNull<u8>, AllocError> {
@@ -83,9 +85,15 @@ fn is_bounded<F: Fixed>(heap: &HeapCore) -> bool {
 /// A block that the default heap has at hand, unless there is something to look into first.
 #[inline(always)]
 fn try_again<F: Fixed>(layout: Layout, heap: &'static HeapCore) -> Option<NonNull<u8>> {
-    let is_barred = heap.gate.load(Relaxed) & (bars::<F>() | bar::DESERTED) != 0;
     // SAFETY: the default heap has a handle, and an arena that is the default is this thread's.
-    (!is_barred).then(|| unsafe { heap.try_again(layout, F::ORDER) })?
+    unsafe {
+        let bits = heap.gate.load(Relaxed) & (bars::<F>() | bar::DESERTED | bar::ARENA);
+        if bits == bar::ARENA {
+            return Cursors::of(heap).try_fill(layout, F::ORDER);
+        }
+        rarely();
+        (bits == 0).then(|| heap.try_lane_in_table(layout, F::ORDER))?
+    }
 }
 
 #[inline(always)]

@@ -189,7 +189,8 @@ impl Sheet {
     #[inline(always)]
     fn extend(&self, start: *mut u8, usable: usize) -> Option<()> {
         let end = start.wrapping_add(usable);
-        if end > self.top.get() {
+        // SAFETY: only this thread writes it, and a handler leaves it alone while the arena is busy.
+        if end > unsafe { self.top.get_settled() } {
             rarely();
             return None;
         }

@@ -12,7 +12,7 @@ use crate::sync::plain::{AtomicPtr, AtomicU32};
 use crate::sync::relaxed::Half;
 
 /// The records in the first chunk. Each later chunk has twice as many.
-const FIRST_CHUNK: u32 = 64;
+pub(crate) const FIRST_CHUNK: u32 = 64;
 const CHUNKS: usize = 17;
 
 /// Every index fits in this many bits.
@@ -63,6 +63,13 @@ impl<T: Record> Slab<T> {
         }
     }
 
+    /// A slab whose first records need no mapping.
+    pub(crate) const fn starting_with(first: &'static [T; FIRST_CHUNK as usize]) -> Self {
+        let mut slab = Self::new();
+        slab.chunks[0] = AtomicPtr::new(first.as_ptr().cast_mut());
+        slab
+    }
+
     /// A record that is zeroed, or as its last user left it.
     pub(crate) fn take(&self) -> Option<&'static T> {
         loop {
@@ -82,6 +89,14 @@ impl<T: Record> Slab<T> {
             record.place().index.set(index);
             Some(record)
         })
+    }
+
+    /// Maps room for at least as many records again as have been made, if the system allows.
+    pub(crate) fn map_ahead(&self) {
+        let chunk = locate(self.made.load(Relaxed)).0;
+        let _ = self
+            .map_chunk(chunk)
+            .and_then(|()| self.map_chunk(chunk + 1));
     }
 
     pub(crate) fn give_back(&self, record: &'static T) {

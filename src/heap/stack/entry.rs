@@ -9,11 +9,13 @@ use core::ptr::NonNull;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
 use crate::os;
-use crate::space::slab::{Place, Record, Slab};
+use crate::space::slab::{FIRST_CHUNK, Place, Record, Slab};
 use crate::sync::plain::{AtomicU8, AtomicUsize};
 use crate::sync::relaxed::{Address, Flag, Link, Word};
 
-static ENTRIES: Slab<Entry> = Slab::new();
+// SAFETY: zeroed memory is a valid record.
+static FIRST_ENTRIES: [Entry; FIRST_CHUNK as usize] = unsafe { core::mem::zeroed() };
+static ENTRIES: Slab<Entry> = Slab::starting_with(&FIRST_ENTRIES);
 
 /// How many entries have ended abroad, and are still on their thread's stack.
 static UNNOTICED: AtomicUsize = AtomicUsize::new(0);
@@ -60,6 +62,11 @@ unsafe impl Record for Entry {
 #[inline(always)]
 pub(super) fn is_any_unnoticed() -> bool {
     UNNOTICED.load(Relaxed) != 0
+}
+
+/// Keeps room for the entries of signal scopes, which should make no system call.
+pub(super) fn map_ahead() {
+    ENTRIES.map_ahead();
 }
 
 impl Entry {

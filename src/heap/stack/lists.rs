@@ -13,7 +13,7 @@ use core::cell::Cell;
 use core::ptr;
 use core::sync::atomic::Ordering::SeqCst;
 
-use super::entry::Entry;
+use super::entry::{self, Entry};
 use crate::heap::standard::STANDARD;
 use crate::heap::thread::{default, frozen};
 use crate::os::scope;
@@ -37,14 +37,6 @@ pub(super) enum Kind {
 
 const KINDS: [Kind; 3] = [Kind::Heap, Kind::Arena, Kind::Scope];
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Exit {
-    Unasked,
-    Hooked,
-    /// The hook has run, or cannot. So the thread keeps no spares.
-    Unhooked,
-}
-
 type Head = Cell<Option<&'static Entry>>;
 
 pub(super) struct Lists {
@@ -56,7 +48,9 @@ pub(super) struct Lists {
     debts: Head,
     spares: Head,
     spare_count: Cell<usize>,
-    exit: Cell<Exit>,
+    /// How many spares the thread may keep. None unless its exit will give them back.
+    most_spares: Cell<usize>,
+    has_exited: Cell<bool>,
 }
 
 local! {
@@ -68,7 +62,8 @@ local! {
         debts: Cell::new(None),
         spares: Cell::new(None),
         spare_count: Cell::new(0),
-        exit: Cell::new(Exit::Unasked),
+        most_spares: Cell::new(0),
+        has_exited: Cell::new(false),
     };
 }
 
@@ -134,7 +129,7 @@ impl Lists {
                 self.spare_count.set(self.spare_count.get() - 1);
                 spare
             }
-            None => self.new_entry(),
+            None => self.new_entry(kind),
         };
         fill(entry);
         entry.order.set(self.made.replace(self.made.get() + 1));
@@ -153,14 +148,15 @@ impl Lists {
     }
 
     #[cold]
-    fn new_entry(&self) -> &'static Entry {
-        if self.exit.get() == Exit::Unasked {
-            self.exit.set(match at_exit(ExitStage::Stack, exit) {
-                true => Exit::Hooked,
-                false => Exit::Unhooked,
-            });
-        }
+    fn new_entry(&self, kind: Kind) -> &'static Entry {
+        let is_hooked = !self.has_exited.get() && at_exit(ExitStage::Stack, exit);
         let entry = Entry::take();
+        // A scope may not map more, so it only borrows from the room that normal code keeps.
+        if kind != Kind::Scope && self.newest(Kind::Scope).is_none() {
+            entry::map_ahead();
+            self.most_spares
+                .set(if is_hooked { MOST_SPARES } else { 0 });
+        }
         entry.thread.set(ThreadId::current().get());
         entry
     }
@@ -198,7 +194,7 @@ impl Lists {
 
     #[inline(always)]
     fn keep_spare(&self, entry: &'static Entry) {
-        if self.spare_count.get() == MOST_SPARES || self.exit.get() != Exit::Hooked {
+        if self.spare_count.get() >= self.most_spares.get() {
             return entry.give_back();
         }
         entry.below.set(self.spares.replace(Some(entry)));
@@ -207,7 +203,8 @@ impl Lists {
 
     /// Fills the thread's store of spares.
     pub(super) fn prepare(&self) {
-        (self.spare_count.get()..MOST_SPARES).for_each(|_| self.keep_spare(self.new_entry()));
+        (self.spare_count.get()..MOST_SPARES)
+            .for_each(|_| self.keep_spare(self.new_entry(Kind::Heap)));
     }
 
     /// Turns entries that ended abroad into debts: always the newest, and now and then all.
@@ -241,7 +238,8 @@ impl Lists {
 /// Leaves the thread's open entries to their fibers, and gives up the rest.
 fn exit() {
     let debts = edit(|lists| {
-        lists.exit.set(Exit::Unhooked);
+        lists.has_exited.set(true);
+        lists.most_spares.set(0);
         let open = lists.newest.each_ref().map(Cell::take);
         // A fiber may end a deserted entry at once, so not even a handler may still use one.
         lists.publish();
