@@ -34,7 +34,7 @@ use crate::ptr::Ptr;
 /// Any handler may call this. It never blocks, and it preserves `errno`.
 #[inline(always)]
 pub fn alloc(layout: Layout) -> Result<Ptr<u8>, AllocError> {
-    default::fill::<Plain>(layout).map(Ptr::from)
+    default::fill(layout).map(Ptr::from)
 }
 
 /// Frees a block of any heap, from any thread, without dropping what it holds. Null is ignored.

@@ -10,51 +10,60 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::bump::Cursors;
 use super::error::AllocError;
-use super::order::{Fixed, Order, Purpose};
+use super::order::{Fixed, Order, Plain, Purpose};
 use super::record::{HeapCore, bar};
 use super::stack::{self, default_core, unreviewed_default};
 use super::standard::LIBRARY;
-use crate::os::hint::rarely;
 
+/// Allocates for a caller other than `Tenure`.
 #[inline(always)]
-pub(super) fn fill<F: Fixed>(layout: Layout) -> Result<NonNull<u8>, AllocError> {
+pub(super) fn fill(layout: Layout) -> Result<NonNull<u8>, AllocError> {
     #[cold]
     #[inline(never)]
-    fn after_miss<F: Fixed>(
-        layout: Layout,
-        heap: &'static HeapCore,
-    ) -> Result<NonNull<u8>, AllocError> {
-        try_again::<F>(layout, heap).map_or_else(|| fill_slowly(layout, F::ORDER), Ok)
+    fn after_miss(layout: Layout, heap: &'static HeapCore) -> Result<NonNull<u8>, AllocError> {
+        try_again(layout, heap, Plain::ORDER).map_or_else(|| fill_slowly(layout, Plain::ORDER), Ok)
     }
 
     let heap = unreviewed_default();
-    match heap.try_likely(layout, F::ORDER) {
+    match heap.try_likely(layout, Plain::ORDER) {
         Some(start) => Ok(start),
-        None => after_miss::<F>(layout, heap),
+        None => after_miss(layout, heap),
     }
 }
 
-/// Like [`fill`], with null for any failure. Each miss is a tail call.
+/// Allocates, with null for any failure. Each miss is a tail call, so no step needs a frame for
+/// the next.
 #[inline(always)]
 pub(super) fn fill_or_null<F: Fixed>(layout: Layout) -> *mut u8 {
     #[cold]
     #[inline(never)]
     fn after_miss<F: Fixed>(layout: Layout, heap: &'static HeapCore) -> *mut u8 {
-        match try_again::<F>(layout, heap) {
-            Some(start) => start.as_ptr(),
-            None if is_bounded::<F>(heap) => within_bounds::<F>(layout, heap),
-            None => slowly(layout, F::ORDER),
+        let bounded = match F::ORDER.purpose {
+            Purpose::Global => bar::BOUNDED,
+            _ => 0,
+        };
+        let bits = heap.gate.load(Relaxed) & (bar::ARENA | bar::DESERTED | bounded);
+        if bits == bar::ARENA {
+            // SAFETY: an arena that is the default is this thread's.
+            let block = unsafe { Cursors::of(heap) }.try_fill(layout, F::ORDER);
+            return block.map_or_else(|| slowly(layout, F::ORDER), NonNull::as_ptr);
+        }
+        match bits {
+            0 => in_lane::<F>(layout, heap),
+            _ => unless_panicking::<F>(layout, heap),
         }
     }
 
     #[inline(never)]
-    fn within_bounds<F: Fixed>(layout: Layout, heap: &'static HeapCore) -> *mut u8 {
-        let is_plain = !std::thread::panicking() && heap.gate.load(Relaxed) & bar::DESERTED == 0;
-        // SAFETY: the default heap has a handle, and an arena that is the default is this thread's.
-        match is_plain.then(|| unsafe { heap.try_again(layout, F::ORDER) }) {
-            Some(Some(start)) => start.as_ptr(),
-            _ => slowly(layout, F::ORDER),
-        }
+    fn in_lane<F: Fixed>(layout: Layout, heap: &'static HeapCore) -> *mut u8 {
+        let block = heap.try_lane_in_table(layout, F::ORDER);
+        block.map_or_else(|| slowly(layout, F::ORDER), NonNull::as_ptr)
+    }
+
+    #[inline(never)]
+    fn unless_panicking<F: Fixed>(layout: Layout, heap: &'static HeapCore) -> *mut u8 {
+        let block = (!std::thread::panicking()).then(|| try_again(layout, heap, F::ORDER));
+        (block.flatten()).map_or_else(|| slowly(layout, F::ORDER), NonNull::as_ptr)
     }
 
     #[inline(never)]
@@ -69,31 +78,12 @@ pub(super) fn fill_or_null<F: Fixed>(layout: Layout) -> *mut u8 {
     }
 }
 
+/// A block that the default heap has at hand, unless the thread should have left the heap.
 #[inline(always)]
-fn bars<F: Fixed>() -> usize {
-    match F::ORDER.purpose {
-        Purpose::Global => bar::BOUNDED,
-        _ => 0,
-    }
-}
-
-#[inline(always)]
-fn is_bounded<F: Fixed>(heap: &HeapCore) -> bool {
-    heap.gate.load(Relaxed) & bars::<F>() != 0
-}
-
-/// A block that the default heap has at hand, unless there is something to look into first.
-#[inline(always)]
-fn try_again<F: Fixed>(layout: Layout, heap: &'static HeapCore) -> Option<NonNull<u8>> {
+fn try_again(layout: Layout, heap: &'static HeapCore, order: Order) -> Option<NonNull<u8>> {
+    let is_deserted = heap.gate.load(Relaxed) & bar::DESERTED != 0;
     // SAFETY: the default heap has a handle, and an arena that is the default is this thread's.
-    unsafe {
-        let bits = heap.gate.load(Relaxed) & (bars::<F>() | bar::DESERTED | bar::ARENA);
-        if bits == bar::ARENA {
-            return Cursors::of(heap).try_fill(layout, F::ORDER);
-        }
-        rarely();
-        (bits == 0).then(|| heap.try_lane_in_table(layout, F::ORDER))?
-    }
+    (!is_deserted).then(|| unsafe { heap.try_again(layout, order) })?
 }
 
 #[inline(always)]
