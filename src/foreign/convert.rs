@@ -2,7 +2,7 @@
 
 use core::ptr::NonNull;
 
-use super::payload::{Boxed, Plain, cannot_allocate, draft_in_default_heap};
+use super::payload::{Boxed, Plain, cannot_allocate, draft_in_default_heap, heap_for_panics};
 use super::pointer::ForeignPtr;
 use super::unique::Unique;
 use crate::heap;
@@ -39,8 +39,17 @@ impl<T: Send + 'static> From<Vec<T>> for Unique<[T]> {
 impl<T: Clone + Send + 'static> From<&[T]> for Unique<[T]> {
     #[track_caller]
     fn from(items: &[T]) -> Self {
-        // SAFETY: the default heap's handle is alive.
-        match unsafe { Self::collect_in(items.iter().cloned(), heap::default_core()) } {
+        // SAFETY: the default heap's handle is alive, and so is the library's.
+        let copy = unsafe {
+            match Self::collect_in(items.iter().cloned(), heap::default_core()) {
+                Err(error) => match heap_for_panics() {
+                    Some(heap) => Self::collect_in(items.iter().cloned(), heap),
+                    None => Err(error),
+                },
+                copy => copy,
+            }
+        };
+        match copy {
             Ok(items) => items,
             Err(error) => cannot_allocate(error),
         }

@@ -154,8 +154,17 @@ pub(super) unsafe fn draft_in<P: Payload>(
 #[inline(always)]
 #[track_caller]
 pub(crate) unsafe fn draft_in_default_heap<P: Payload>(payload: P) -> Draft<P> {
-    // SAFETY: the default heap's handle is alive.
-    match unsafe { Draft::<P>::new(heap::default_core(), 0) } {
+    // SAFETY: the default heap's handle is alive, and so is the library's.
+    let drafted = unsafe {
+        match Draft::<P>::new(heap::default_core(), 0) {
+            Err(error) => match heap_for_panics() {
+                Some(heap) => Draft::new_slowly(heap, 0),
+                None => Err(error),
+            },
+            drafted => drafted,
+        }
+    };
+    match drafted {
         Ok(draft) => {
             // SAFETY: the draft has room for the payload.
             unsafe { draft.payload().write(payload) };
@@ -167,6 +176,12 @@ pub(crate) unsafe fn draft_in_default_heap<P: Payload>(payload: P) -> Draft<P> {
             cannot_allocate(error)
         }
     }
+}
+
+/// The heap for an object that did not fit, if the thread is in a panic. A second one would abort.
+#[cold]
+pub(super) fn heap_for_panics() -> Option<&'static HeapCore> {
+    std::thread::panicking().then(|| heap::library().core())
 }
 
 #[cold]

@@ -207,7 +207,7 @@ impl Plan {
             ThreadId::current().get()
         });
         core.supply.set_limit(self.limit);
-        if core.lineage().any(HeapCore::is_bounded) {
+        if core.lineage().any(HeapCore::is_bounded_tenant) {
             core.note_bounded();
         }
     }

@@ -246,7 +246,7 @@ impl HeapCore {
     }
 
     /// Whether the heap is a tenant's that can refuse a request while the system has memory.
-    pub(super) fn is_bounded(&self) -> bool {
+    pub(super) fn is_bounded_tenant(&self) -> bool {
         let config = self.config();
         let is_fixed = config.growth == Growth::Fixed && !config.for_signals;
         !self.is_built_in() && (self.supply.limit().is_some() || is_fixed)

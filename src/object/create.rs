@@ -90,7 +90,10 @@ impl<P: Payload> Draft<P> {
     #[cold]
     #[inline(never)]
     #[track_caller]
-    unsafe fn new_slowly(heap: &'static HeapCore, tail: usize) -> Result<Self, AllocError> {
+    pub(crate) unsafe fn new_slowly(
+        heap: &'static HeapCore,
+        tail: usize,
+    ) -> Result<Self, AllocError> {
         // SAFETY: a handle is alive, and the block starts with room for a header.
         unsafe {
             if heap.is_tracked() {

@@ -5,6 +5,8 @@ mod blocks;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod panics;
+
 mod own_records;
 
 use std::alloc::{self, Layout};

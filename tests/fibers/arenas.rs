@@ -1,0 +1,91 @@
+//! Fibers inside `Arena::eval`.
+
+use std::hint::black_box;
+use std::sync::Arc;
+
+use tenure::{Arena, Finalization, ForeignPtr, Heap};
+
+use crate::support::within;
+use crate::{Fiber, allocates_in, pass_around};
+
+#[test]
+fn the_current_heap_under_an_arena_is_one_that_is_still_entered() {
+    within(|| {
+        let heap = Heap::new().unwrap();
+        let below = Fiber::start(move |pause| heap.enter(|| pause.suspend(())));
+        Arena::new_in(Heap::standard()).eval(|| {
+            assert_ne!(&Heap::current(), Heap::standard());
+            below.finish();
+            assert_eq!(&Heap::current(), Heap::standard());
+        });
+        assert!(allocates_in(Heap::standard()));
+    });
+}
+
+#[test]
+fn evals_end_in_the_order_in_which_they_began() {
+    within(|| {
+        let parent = Heap::new().unwrap();
+        let fibers = [(); 3].map(|()| {
+            let mut arena = Arena::new_in(&parent);
+            Fiber::start(move |pause| {
+                let kept = arena.eval(|| (pause.suspend(()), "kept".to_owned()).1);
+                arena.reset();
+                assert_eq!(kept, "kept");
+            })
+        });
+        fibers.into_iter().for_each(Fiber::finish);
+        assert!(allocates_in(Heap::standard()));
+        assert_eq!(parent.stats().held_bytes, 0);
+    });
+}
+
+#[test]
+fn an_arena_that_moves_inside_an_eval_keeps_its_values_and_objects() {
+    within(|| {
+        let (parent, witness) = (Heap::new().unwrap(), Arc::new(()));
+        let (mut arena, seen) = (Arena::new_in(&parent), Arc::clone(&witness));
+        let fiber = Fiber::start(move |pause| {
+            let before = arena.alloc((Arc::clone(&seen), 1));
+            let object = arena.eval(|| {
+                let object = ForeignPtr::with_finalizer(Arc::clone(&seen), drop);
+                pause.suspend(());
+                assert_eq!((before.1, *arena.alloc(2)), (1, 2));
+                object
+            });
+            arena.reset();
+            assert_eq!(Arc::strong_count(&seen), 3);
+            assert_eq!(arena.finalize_all().unwrap(), Finalization::Done);
+            assert!(object.get().is_err());
+        });
+        fiber.finish_elsewhere();
+        assert_eq!(Arc::strong_count(&witness), 1);
+        assert!(allocates_in(Heap::standard()));
+        parent.trim();
+        assert_eq!(parent.stats().held_bytes, 0);
+    });
+}
+
+#[test]
+fn a_moved_arena_and_the_thread_that_it_left_never_share_storage() {
+    within(|| {
+        let parent = Heap::new().unwrap();
+        pass_around(2000, 0, |number| {
+            let mut arena = Arena::new_in(&parent);
+            Fiber::start(move |pause| {
+                for _ in 0..2 {
+                    arena.eval(|| {
+                        pause.suspend(());
+                        let fill = |_| black_box(arena.alloc_slice(&[number; 9]));
+                        let values: [_; 300] = std::array::from_fn(fill);
+                        let blocks: [_; 50] =
+                            arena.eval(|| std::array::from_fn(|_| black_box(vec![number; 9])));
+                        assert!(values.iter().all(|value| **value == [number; 9]));
+                        assert!(blocks.iter().all(|block| *block == [number; 9]));
+                    });
+                    arena.reset();
+                }
+            })
+        });
+    });
+}
