@@ -33,7 +33,7 @@ impl<T: ?Sized> Record<T> {
     /// # Safety
     ///
     /// The caller has taken the record out of its cell, and does not use it again.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn retire(record: NonNull<Self>, origin: &Origin, departure: Departure) {
         // SAFETY: the record is ours until it is retired.
         let (_, hold) = OwnedRef::parts(unsafe { Self::value(record) });

@@ -72,7 +72,7 @@ impl<T: ?Sized> Slot<T> {
     }
 
     /// Puts `new` in, and shows `look` the old value before retiring it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn replace<R>(
         &self,
         new: Option<Unpublished<T>>,

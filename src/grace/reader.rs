@@ -132,8 +132,11 @@ pub(super) fn any() -> bool {
 
 /// Keeps its thread pinned until [`Self::end`].
 pub(crate) struct Section {
-    /// The record, or else the counter.
-    place: Result<&'static Reader, Phase>,
+    /// The record, or `None` on the counters, where `depth` has the phase.
+    reader: Option<&'static Reader>,
+    /// Only a model needs this, because loom may destroy `depth` before a guard.
+    #[cfg(tenure_model)]
+    phase: Phase,
     _local: PhantomData<*mut ()>,
 }
 
@@ -141,16 +144,18 @@ impl Section {
     #[inline(always)]
     pub(crate) fn begin() -> Self {
         let is_first = change_depth(|depth| depth.wrapping_add(SECTION)) < SECTION;
-        let place = match own_record() {
+        let reader = match own_record() {
             Some(reader) if is_first => {
                 reader.publish();
-                Ok(reader)
+                Some(reader)
             }
-            Some(reader) => Ok(begin_nested(reader)),
+            Some(reader) => Some(begin_nested(reader)),
             None => begin_without_record(is_first),
         };
         Self {
-            place,
+            reader,
+            #[cfg(tenure_model)]
+            phase: own_phase(),
             _local: PhantomData,
         }
     }
@@ -162,14 +167,17 @@ impl Section {
     /// This is the section's only end.
     #[inline(always)]
     pub(crate) unsafe fn end(&self) -> bool {
-        match self.place {
-            Ok(reader) if depth::get().addr() == SECTION => {
+        match self.reader {
+            Some(reader) if depth::get().addr() == SECTION => {
                 // In this order, a handler in between finds the thread unpinned, and pins anew.
                 depth::set(ptr::null());
                 reader.withdraw();
                 false
             }
-            place => end_slowly(place),
+            #[cfg(not(tenure_model))]
+            reader => end_slowly(reader, own_phase()),
+            #[cfg(tenure_model)]
+            reader => end_slowly(reader, self.phase),
         }
     }
 }
@@ -178,6 +186,11 @@ impl Section {
 fn own_record() -> Option<&'static Reader> {
     // SAFETY: the word is null or a record, and records outlive every thread.
     unsafe { own::get().as_ref() }
+}
+
+#[inline]
+fn own_phase() -> Phase {
+    Phase(depth::get().addr() & SECOND_PHASE != 0)
 }
 
 /// A handler may have interrupted the first pin before its store, or before its fence.
@@ -194,27 +207,26 @@ fn begin_nested(reader: &'static Reader) -> &'static Reader {
 
 #[cold]
 #[inline(never)]
-fn begin_without_record(is_first: bool) -> Result<&'static Reader, Phase> {
+fn begin_without_record(is_first: bool) -> Option<&'static Reader> {
     if is_first {
         let has_exited = depth::get().addr() & EXITED != 0;
         if let Some(reader) = (!has_exited).then(records::take).flatten() {
             own::set(reader);
             reader.publish();
-            return Ok(reader);
+            return Some(reader);
         }
         let phase = SECOND_PHASE * usize::from(CROWD.counters.current().0);
         change_depth(|depth| depth & !SECOND_PHASE | phase);
     }
-    let phase = Phase(depth::get().addr() & SECOND_PHASE != 0);
-    CROWD.counters.raise(phase);
+    CROWD.counters.raise(own_phase());
     // ORDERING: SeqCst pairs with the fence in `fence_before_scan`.
     fence(SeqCst);
-    Err(phase)
+    None
 }
 
 #[cold]
 #[inline(never)]
-fn end_slowly(place: Result<&'static Reader, Phase>) -> bool {
+fn end_slowly(reader: Option<&'static Reader>, phase: Phase) -> bool {
     // A depth of zero counts as one, because loom destroys the word along with locals that may
     // hold a guard.
     let before = depth::get().addr();
@@ -227,15 +239,15 @@ fn end_slowly(place: Result<&'static Reader, Phase>) -> bool {
         true => depth & EXITED,
         false => depth - SECTION,
     });
-    match place {
-        Ok(reader) if is_last => {
+    match reader {
+        Some(reader) if is_last => {
             reader.withdraw();
             if leaves_record {
                 records::give_back(reader);
             }
         }
-        Ok(_) => {}
-        Err(phase) => CROWD.counters.lower(phase),
+        Some(_) => {}
+        None => CROWD.counters.lower(phase),
     }
     is_last && before & FLAGGED != 0
 }
