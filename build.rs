@@ -15,6 +15,11 @@ fn main() {
     if !has_system || !is("CARGO_CFG_TARGET_POINTER_WIDTH", "64") {
         println!("cargo::error=tenure supports only 64-bit Linux and macOS");
     }
+    // Without optimization, a function that is forced inline keeps every stack slot of its own.
+    // A fast path's frame then takes kilobytes of a signal stack.
+    if !is("OPT_LEVEL", "0") {
+        println!("cargo::rustc-cfg=tenure_optimized");
+    }
     if is_set("CARGO_FEATURE_ASAN") && sanitizers.split(',').any(|name| name == "address") {
         println!("cargo::rustc-cfg=tenure_asan");
     }

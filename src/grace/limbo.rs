@@ -66,14 +66,37 @@ impl<B> Limbo<B> {
     pub(crate) fn advance(
         &self,
         take: impl FnOnce() -> Option<B>,
-        release: impl FnMut(B),
+        mut release: impl FnMut(B),
     ) -> Option<Rounds> {
         // ORDERING: Acquire pairs with the Release below, and shows the cells.
         (self.is_busy.compare_exchange(false, true, Acquire, Relaxed)).ok()?;
+        let mut ripe = [None, None];
+        let rounds = self.step(take, &mut ripe);
+        let phase = (ripe.iter().any(Option::is_some)).then(|| self.in_hand.current());
+        phase.inspect(|&phase| self.in_hand.raise(phase));
+        // ORDERING: Release pairs with the Acquire above.
+        self.is_busy.store(false, Release);
+        for batch in &mut ripe {
+            if let Some(batch) = batch.take() {
+                release(batch);
+            }
+        }
+        phase.inspect(|&phase| self.in_hand.lower(phase));
+        Some(rounds)
+    }
+
+    /// Puts in `ripe` the old batch and a new one, if no reader holds them back. The caller set `is_busy`.
+    fn step(&self, take: impl FnOnce() -> Option<B>, ripe: &mut [Option<B>; 2]) -> Rounds {
         let begun_before = self.rounds.get();
-        let (mut waiting, mut ripe) = (self.waiting.take(), [None, None]);
-        let has_passed = |waiting: &mut Waiting<B>| waiting.ticket <= horizon();
-        ripe[0] = waiting.take_if(has_passed);
+        let mut waiting = self.waiting.take();
+        let take_ripe = |waiting: &mut Option<Waiting<B>>| {
+            Some(
+                waiting
+                    .take_if(|waiting| waiting.ticket <= horizon())?
+                    .batch,
+            )
+        };
+        ripe[0] = take_ripe(&mut waiting);
         if waiting.is_none() {
             self.rounds.set(begun_before + 1);
             waiting = take().map(|batch| Waiting {
@@ -81,7 +104,7 @@ impl<B> Limbo<B> {
                 ticket: Ticket::new(),
                 since: coarse_millis(),
             });
-            ripe[1] = waiting.take_if(has_passed);
+            ripe[1] = take_ripe(&mut waiting);
         }
         let rounds = Rounds {
             begun_before,
@@ -89,14 +112,7 @@ impl<B> Limbo<B> {
             held_since: waiting.as_ref().map(|waiting| waiting.since),
         };
         self.waiting.set(waiting);
-        let phase = (ripe.iter().any(Option::is_some)).then(|| self.in_hand.current());
-        phase.inspect(|&phase| self.in_hand.raise(phase));
-        // ORDERING: Release pairs with the Acquire above.
-        self.is_busy.store(false, Release);
-        let batches = ripe.into_iter().flatten().map(|ripe| ripe.batch);
-        batches.for_each(release);
-        phase.inspect(|&phase| self.in_hand.lower(phase));
-        Some(rounds)
+        rounds
     }
 }
 

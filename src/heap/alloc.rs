@@ -17,14 +17,14 @@ use super::thread::Thread;
 use crate::os::hint::rarely;
 
 impl HeapCore {
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(crate) unsafe fn alloc(&'static self, layout: Layout) -> Result<NonNull<u8>, AllocError> {
         // SAFETY: the caller's conditions are the same.
         unsafe { self.fill::<Plain>(self.lane_in_table(), layout) }
     }
 
     /// Allocates a block that [`free_object`](super::free_object) will free.
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(crate) unsafe fn alloc_object(
         &'static self,
         layout: Layout,
@@ -34,7 +34,7 @@ impl HeapCore {
     }
 
     /// Like [`Self::alloc_object`], if the likely lane has a block at hand.
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(crate) fn try_alloc_object(&self, layout: Layout) -> Option<(NonNull<u8>, Home)> {
         let (thread, lane) = (Thread::current(), Thread::likely_lane());
         let home = lane.home(SizeClass::tabled(layout.size(), layout.align())?);
@@ -42,7 +42,7 @@ impl HeapCore {
     }
 
     /// Tries `guess`, which may be any lane, and then every other way.
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) unsafe fn fill<F: Fixed>(
         &'static self,
         guess: &'static Lane,
@@ -71,7 +71,7 @@ impl HeapCore {
     }
 
     /// The part of [`Self::fill`] that is inlined, for the calling thread's default heap.
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) fn try_likely(&self, layout: Layout, order: Order) -> Option<NonNull<u8>> {
         self.try_tabled(Thread::current(), Thread::likely_lane(), layout, order)
     }
@@ -92,12 +92,12 @@ impl HeapCore {
     }
 
     /// The lane in this heap's slot of the thread's table. It may be another heap's.
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     fn lane_in_table(&self) -> &'static Lane {
         Thread::current().lane_in(self.slot())
     }
 
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     fn try_tabled(
         &self,
         thread: &Thread,
@@ -115,7 +115,7 @@ impl HeapCore {
     }
 
     /// An arena's next block, or a cached one whose lane and class must be worked out.
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) unsafe fn try_again(
         &'static self,
         layout: Layout,
@@ -129,7 +129,7 @@ impl HeapCore {
     }
 
     /// A cached block of a heap that is no arena. The heap's lane is the likely one from now on.
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) fn try_lane_in_table(&self, layout: Layout, order: Order) -> Option<NonNull<u8>> {
         Thread::expect_lane(self.lane_in_table());
         let class = SizeClass::of(layout.size(), layout.align())?;
@@ -137,7 +137,7 @@ impl HeapCore {
     }
 
     /// A block from the bin of the thread's own lane.
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) fn pop_cached(
         &self,
         class: SizeClass,
@@ -153,7 +153,7 @@ impl HeapCore {
     /// Whether the lane is this heap's, and nothing but `ignored` bars the order from the fast path.
     ///
     /// A lane with this heap's id stays the heap's, whoever holds it by now.
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     fn is_open_to(&self, lane: &Lane, order: Order, ignored: usize) -> bool {
         let gate = match order.purpose {
             Purpose::Global => self.gate.load(Relaxed) & !ignored,
@@ -164,7 +164,7 @@ impl HeapCore {
 }
 
 /// A block from a bin of a lane, if the lane is the calling thread's.
-#[inline(always)]
+#[cfg_attr(tenure_optimized, inline(always))]
 fn pop_if_own(
     thread: &Thread,
     lane: &'static Lane,

@@ -29,7 +29,7 @@ impl Key {
         Self(SECRET.load(Relaxed))
     }
 
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) fn is_on(self) -> bool {
         self != Self::OFF
     }
@@ -44,23 +44,23 @@ impl Block {
     /// # Safety
     ///
     /// `start` is the start of a block, which is the caller's for as long as it uses the result.
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) unsafe fn new(start: NonNull<u8>) -> Self {
         Self(start)
     }
 
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) fn start(self) -> NonNull<u8> {
         self.0
     }
 
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) fn addr(self) -> usize {
         self.0.addr().get()
     }
 
     /// Makes this a free block that is followed by `next`, which may be null.
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) fn link(self, next: *mut u8, key: Key) {
         note_write(self.0.as_ptr());
         let link = next.map_addr(|next| next ^ key.0);
@@ -88,7 +88,7 @@ impl Block {
     }
 
     /// The block after this free one, or `None` if something has written to it.
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) fn next(self, key: Key) -> Option<*mut u8> {
         note_read(self.0.as_ptr());
         // SAFETY: the block is ours and has room for both words.
@@ -100,14 +100,14 @@ impl Block {
     }
 
     /// Makes this a block that is not free.
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) fn unmark(self) {
         // SAFETY: the block is ours and has room for both words.
         unsafe { self.0.cast::<usize>().add(1).write(0) };
     }
 
     /// True for a free block, and for a live one whose user copied such a mark into it. `key` is on.
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) fn is_marked(self, key: Key) -> bool {
         // SAFETY: the block is ours and has room for both words.
         let [link, mark] = unsafe { self.0.cast::<[MaybeUninit<usize>; 2]>().read() };
@@ -117,7 +117,7 @@ impl Block {
     /// True for a free block, and for one in 65,536 of those with random contents. `key` is on.
     ///
     /// This leaves the first word unread, because a narrow write just before would stall the read.
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) fn may_be_marked(self, key: Key) -> bool {
         // SAFETY: the block is ours and has room for both words.
         let mark = unsafe { self.0.cast::<MaybeUninit<usize>>().add(1).read() };
@@ -126,14 +126,14 @@ impl Block {
     }
 
     /// What a free block's two words differ by. It does not cancel the key in the link.
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     fn salt(self, key: Key) -> usize {
         self.addr().wrapping_add(key.0.wrapping_mul(2))
     }
 }
 
 /// Whatever bits a word holds. A user may leave padding in a block, which Rust may not read.
-#[inline(always)]
+#[cfg_attr(tenure_optimized, inline(always))]
 fn freeze(word: MaybeUninit<usize>) -> usize {
     let frozen;
     // SAFETY: the assembly is empty, and a register always holds some value.

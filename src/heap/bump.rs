@@ -56,7 +56,7 @@ pub(crate) struct Bump {
 struct Busy<'a>(&'a Bump);
 
 impl Drop for Busy<'_> {
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     fn drop(&mut self) {
         // ORDERING: the fence keeps the work before the store, for this thread's handlers.
         compiler_fence(SeqCst);
@@ -104,7 +104,7 @@ impl Bump {
         )
     }
 
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     fn busy(&self) -> Busy<'_> {
         self.is_busy.set(true);
         // ORDERING: the fence keeps the work after the store, for this thread's handlers.
@@ -112,7 +112,7 @@ impl Bump {
         Busy(self)
     }
 
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     fn try_busy(&self) -> Option<Busy<'_>> {
         // SAFETY: only the arena's thread comes here, and a handler restores the flag.
         (!unsafe { self.is_busy.get_settled() }).then(|| self.busy())
@@ -149,7 +149,7 @@ impl ValueCursor {
     /// # Safety
     ///
     /// This thread has the cursor's arena, and the cursor is still good.
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(crate) unsafe fn try_take_storage(&self, layout: Layout) -> Option<NonNull<u8>> {
         // SAFETY: a good cursor is at `EMPTY` or at a sheet on the list.
         take_from_top(unsafe { Sheet::at(self.0.get()) }, layout)
@@ -164,12 +164,12 @@ impl Cursors {
     /// # Safety
     ///
     /// The heap is an arena's, and this thread has that arena for as long as it uses the result.
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(crate) unsafe fn of(heap: &'static HeapCore) -> Self {
         Self(heap)
     }
 
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     fn sheet<'a>(self, cursor: &Address) -> &'a Sheet {
         // SAFETY: a cursor is at `EMPTY` or at a sheet on the list, which only `recycle` shortens.
         unsafe { Sheet::at(cursor.get()) }
@@ -310,13 +310,13 @@ impl Cursors {
     }
 
     fn open_exactly(self, room: Room) -> Result<*mut u8, AllocError> {
-        Sheet::open(self.0, room).or_else(|error| {
-            if !error.cause().is_shortage() {
-                return Err(error);
+        match Sheet::open(self.0, room) {
+            Err(error) if error.cause().is_shortage() => {
+                self.0.relieve();
+                Sheet::open(self.0, room)
             }
-            self.0.relieve();
-            Sheet::open(self.0, room)
-        })
+            outcome => outcome,
+        }
     }
 
     /// Gives the arena a first sheet, if it has none.
@@ -364,7 +364,7 @@ impl Cursors {
     }
 
     /// Allocates a counted block, if that needs no slot, no padding and no other sheet.
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) fn try_fill(self, layout: Layout, order: Order) -> Option<NonNull<u8>> {
         if order.purpose == Purpose::Object || layout.align() > MIN_ALIGN {
             return None;
@@ -394,7 +394,7 @@ impl Cursors {
         Ok(self.hand_out(busy, block, order))
     }
 
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     fn hand_out(
         self,
         busy: Busy<'_>,
@@ -413,7 +413,7 @@ impl Cursors {
     }
 }
 
-#[inline(always)]
+#[cfg_attr(tenure_optimized, inline(always))]
 fn take_from_top(sheet: &Sheet, layout: Layout) -> Option<NonNull<u8>> {
     let top = sheet.top.get();
     let start = top.with_addr(top.addr().checked_sub(layout.size())? & !(layout.align() - 1));
@@ -441,7 +441,7 @@ fn room_for(layout: Layout) -> Room {
 }
 
 /// The arena's busy flag, if the calling thread is inside the `eval` of the page's arena.
-#[inline(always)]
+#[cfg_attr(tenure_optimized, inline(always))]
 fn busy_if_local(page: &Page) -> Option<Busy<'static>> {
     let heap = unreviewed_default();
     page.is_in(heap).then(|| heap.bump.try_busy())?
@@ -450,7 +450,7 @@ fn busy_if_local(page: &Page) -> Option<Busy<'static>> {
 /// # Safety
 ///
 /// `start` is a live block of this bump page and this usable size, and is not used again.
-#[inline(always)]
+#[cfg_attr(tenure_optimized, inline(always))]
 pub(super) unsafe fn free(page: &'static Page, start: *mut u8, usable: usize) {
     // SAFETY: the caller gives the block up. While the arena is this thread's default, nothing
     // else can reset it, and a page that it has not set aside is on its list.
@@ -479,7 +479,7 @@ unsafe fn free_from_afar(page: &'static Page, usable: usize) {
 }
 
 /// Grows a live block of a bump page where it is, if it is the newest and this is its `eval`.
-#[inline(always)]
+#[cfg_attr(tenure_optimized, inline(always))]
 pub(super) fn try_grow(page: &Page, start: NonNull<u8>, usable: usize, size: usize) -> bool {
     // A watcher knows a block by the size that it was made with.
     let Some(busy) = busy_if_local(page).filter(|_| !watch::IS_ON) else {

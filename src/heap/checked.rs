@@ -21,7 +21,7 @@ fn page_around(bytes: &Range<usize>) -> usize {
     Page::at(bytes.start).map_or(0, name)
 }
 
-#[inline(always)]
+#[cfg_attr(tenure_optimized, inline(always))]
 pub(super) fn page_opened(page: &Page) {
     if checker::is_running() {
         checker::tell(Event::PageOpened { page: name(page) });
@@ -29,7 +29,7 @@ pub(super) fn page_opened(page: &Page) {
     }
 }
 
-#[inline(always)]
+#[cfg_attr(tenure_optimized, inline(always))]
 pub(super) fn page_closing(page: &Page) {
     if checker::is_running() {
         checker::tell(Event::PageClosed { page: name(page) });

@@ -50,7 +50,7 @@ impl SizeClass {
     }
 
     /// The class of a small request with no special alignment.
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) fn tabled(size: usize, align: usize) -> Option<Self> {
         (size <= MAX_TABLED && align <= MIN_ALIGN)
             .then(|| Self(BY_SIXTEENTHS[(size + MIN_ALIGN - 1) >> 4]))
@@ -77,12 +77,12 @@ impl SizeClass {
     /// # Safety
     ///
     /// `index` came from [`Self::index`].
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) unsafe fn from_index(index: u8) -> Self {
         Self(index)
     }
 
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) fn index(self) -> usize {
         // SAFETY: every constructor keeps the index in range.
         unsafe { core::hint::assert_unchecked(usize::from(self.0) < CLASSES) };

@@ -29,7 +29,7 @@ impl Found {
     /// # Safety
     ///
     /// `start` is a live block, as far as the heap's checks cannot tell.
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) unsafe fn at(start: *mut u8) -> Self {
         let address = start.addr();
         // SAFETY: a block's start is not null, and the caller vouches for the rest.
@@ -125,7 +125,7 @@ impl Found {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     fn refuse_if_free(&mut self, address: usize) {
         let key = self.page.lane().key();
         let is_free = match self.page.kind() {
@@ -166,7 +166,7 @@ impl Found {
     /// # Safety
     ///
     /// The block is not used again.
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) unsafe fn free_now(self, is_object: bool) {
         let Self {
             page,

@@ -19,7 +19,7 @@ use crate::space::map;
 /// # Safety
 ///
 /// `start` is a live block that is not an object, and is not used again.
-#[inline(always)]
+#[cfg_attr(tenure_optimized, inline(always))]
 pub(crate) unsafe fn free_block(start: NonNull<u8>) {
     // SAFETY: the caller's conditions are the same.
     unsafe { free::<false>(start.as_ptr()) }
@@ -28,7 +28,7 @@ pub(crate) unsafe fn free_block(start: NonNull<u8>) {
 /// # Safety
 ///
 /// `start` is a live block from `alloc_object`, and is not used again.
-#[inline(always)]
+#[cfg_attr(tenure_optimized, inline(always))]
 pub(crate) unsafe fn free_object(start: NonNull<u8>) {
     // SAFETY: the caller's conditions are the same.
     unsafe { free::<true>(start.as_ptr()) }
@@ -37,7 +37,7 @@ pub(crate) unsafe fn free_object(start: NonNull<u8>) {
 /// # Safety
 ///
 /// `start` is null, or a live block that is not used again.
-#[inline(always)]
+#[cfg_attr(tenure_optimized, inline(always))]
 pub(super) unsafe fn free<const IS_OBJECT: bool>(start: *mut u8) {
     // SAFETY: the caller's conditions are the same.
     unsafe {
@@ -61,7 +61,7 @@ pub(super) unsafe fn free<const IS_OBJECT: bool>(start: *mut u8) {
 ///
 /// As for [`free_block`].
 #[cfg(not(tenure_model))]
-#[inline(always)]
+#[cfg_attr(tenure_optimized, inline(always))]
 pub(crate) unsafe fn free_sized(start: *mut u8, size: usize) {
     use super::class::{MIN_ALIGN, SizeClass};
 
@@ -99,7 +99,7 @@ pub(crate) unsafe fn home_of(start: NonNull<u8>) -> Home {
 /// # Safety
 ///
 /// As for [`free_object`], and `home` is the block's or [`Home::none`].
-#[inline(always)]
+#[cfg_attr(tenure_optimized, inline(always))]
 pub(crate) unsafe fn free_object_to(start: NonNull<u8>, home: Home) {
     #[cold]
     #[inline(never)]
@@ -130,14 +130,14 @@ unsafe fn free_to_other_bin(start: *mut u8, page: &'static Page, home: Home, thr
     unsafe { free_to_bin::<false>(start, || page, home.parts(), thread) }
 }
 
-#[inline(always)]
+#[cfg_attr(tenure_optimized, inline(always))]
 unsafe fn home_in(entry: &map::Entry) -> Option<Home> {
     // SAFETY: the entry is a live block's, so it does not change. Its bin is null or a home.
     unsafe { NonNull::new(entry.bin.get_settled()).map(|bin| Home::from_raw(bin.as_ptr())) }
 }
 
 /// Frees a block whose entry names this bin of this lane. Most frees never ask for the page.
-#[inline(always)]
+#[cfg_attr(tenure_optimized, inline(always))]
 unsafe fn free_to_bin<const IS_OBJECT: bool>(
     start: *mut u8,
     page: impl Fn() -> &'static Page + Copy,
@@ -161,7 +161,7 @@ unsafe fn free_to_bin<const IS_OBJECT: bool>(
 }
 
 /// Finishes a free in the lane that the thread has entered, and leaves it.
-#[inline(always)]
+#[cfg_attr(tenure_optimized, inline(always))]
 unsafe fn put_in_own_lane<const IS_OBJECT: bool>(
     block: Block,
     page: impl FnOnce() -> &'static Page,
@@ -181,7 +181,7 @@ unsafe fn put_in_own_lane<const IS_OBJECT: bool>(
 }
 
 /// Whether the general path must look at a block of a small page: it may be no block, or be free.
-#[inline(always)]
+#[cfg_attr(tenure_optimized, inline(always))]
 fn is_suspect(block: Block, page: &Page, key: Key) -> bool {
     !page.is_block_start(block.addr()) || block.may_be_marked(key)
 }

@@ -176,9 +176,11 @@ impl HeapCore {
             }
         }
         let is_complete = ticket.fence();
-        self.lanes()
-            .filter(|lane| ticket.redeem(lane))
-            .for_each(serve);
+        for lane in self.lanes() {
+            if ticket.redeem(lane) {
+                serve(lane);
+            }
+        }
         is_complete
     }
 }

@@ -85,18 +85,18 @@ impl Home {
     /// # Safety
     ///
     /// `bin` came from [`Self::into_raw`].
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(crate) unsafe fn from_raw(bin: *mut u8) -> Self {
         Self(bin)
     }
 
     /// An even address that is not null.
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(crate) fn into_raw(self) -> *mut u8 {
         self.0
     }
 
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) fn parts(self) -> (&'static Lane, &'static Bin) {
         let lane = self.0.map_addr(|bin| bin & !(align_of::<Lane>() - 1));
         // SAFETY: bins lie in the first aligned part of a lane, which is never unmapped.
@@ -178,18 +178,18 @@ impl Lane {
         self.clear_stock();
     }
 
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) fn home(&'static self, class: SizeClass) -> Home {
         let lane = raw(Some(self)).cast::<u8>();
         Home(lane.with_addr(ptr::from_ref(self.bin(class)).addr()))
     }
 
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) fn bin(&self, class: SizeClass) -> &Bin {
         &self.bins[class.index()]
     }
 
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) fn shelf(&self, class: SizeClass) -> &Shelf {
         &self.shelves[class.index()]
     }
@@ -199,7 +199,7 @@ impl Lane {
     /// # Safety
     ///
     /// The bin is this lane's.
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) unsafe fn shelf_of(&self, bin: &Bin) -> &Shelf {
         const { assert!(size_of::<Bin>() == size_of::<Shelf>()) };
         let offset = ptr::from_ref(bin).addr() - self.bins.as_ptr().addr();
@@ -207,7 +207,7 @@ impl Lane {
         unsafe { &*self.shelves.as_ptr().byte_add(offset) }
     }
 
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) fn key(&self) -> Key {
         // SAFETY: the key is set before the lane joins a heap, which every caller keeps alive.
         Key(unsafe { self.key.get_settled() })

@@ -73,12 +73,12 @@ const _: () = assert!(size_of::<Page>() <= size_of::<map::RecordRoom>());
 
 impl Page {
     /// The record that an address leads to. It may be vacant, or another page's by now.
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) fn at(address: usize) -> Option<&'static Self> {
         Self::of(map::entry(address)?)
     }
 
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) fn of(entry: &map::Entry) -> Option<&'static Self> {
         // SAFETY: only `open` fills an entry, with a record, and leaves are never unmapped.
         unsafe { entry.page.get().cast::<Self>().as_ref() }
@@ -87,7 +87,7 @@ impl Page {
     /// # Safety
     ///
     /// The entry is that of a live block.
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) unsafe fn of_live(entry: &map::Entry) -> &'static Self {
         // SAFETY: the entry points at the block's page, and does not change while the block lives.
         unsafe { &*entry.page.get_settled().cast() }
@@ -202,7 +202,7 @@ impl Page {
         unsafe { self.heap().give_back(self.run()) };
     }
 
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) fn kind(&self) -> Kind {
         match self.kind.get() {
             1 => Kind::Small,
@@ -212,26 +212,26 @@ impl Page {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) fn is(&self, kind: Kind) -> bool {
         self.kind.get() == kind as u8
     }
 
     /// The class of a small page.
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) fn class(&self) -> SizeClass {
         // SAFETY: the field is zero, or `open_small` wrote an index.
         unsafe { SizeClass::from_index(self.class.get()) }
     }
 
     /// The heap of a page that is open.
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) fn heap(&self) -> &'static HeapCore {
         note_read(self);
         self.heap.get().unwrap_or(&super::standard::LIBRARY)
     }
 
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) fn is_in(&self, heap: &HeapCore) -> bool {
         raw(self.heap.get()) == raw(Some(heap))
     }
@@ -243,7 +243,7 @@ impl Page {
     }
 
     /// The lane of a small or large page.
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) fn lane(&self) -> &'static Lane {
         self.lane.get().unwrap_or(&super::lane::NO_LANE)
     }
@@ -277,7 +277,7 @@ impl Page {
     ///
     /// Times the reciprocal, the offset of block *n* wraps to *n* small steps, and
     /// any other offset is huge (after Lemire, Kaser and Kurz, 2019).
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) fn is_block_start(&self, address: usize) -> bool {
         // SAFETY: these change only while the page has no live block.
         let (first, reciprocal) =
@@ -311,7 +311,7 @@ impl Page {
         self.block_size.get() - self.heap().config().tail_bytes()
     }
 
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) fn is_full(&self) -> bool {
         self.used.get() == self.capacity.get()
     }

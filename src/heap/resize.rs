@@ -70,7 +70,7 @@ pub(crate) unsafe fn alloc_beside(
 /// # Safety
 ///
 /// As for [`resize`].
-#[inline(always)]
+#[cfg_attr(tenure_optimized, inline(always))]
 pub(super) unsafe fn in_own_heap<F: Fixed>(
     start: NonNull<u8>,
     kept: usize,
@@ -86,7 +86,7 @@ pub(super) unsafe fn in_own_heap<F: Fixed>(
 }
 
 /// Leaves whatever is unusual, a fault included, to the general path.
-#[inline(always)]
+#[cfg_attr(tenure_optimized, inline(always))]
 unsafe fn try_in_default_heap(
     start: NonNull<u8>,
     kept: usize,
@@ -132,7 +132,7 @@ unsafe fn try_in_default_heap(
 }
 
 /// Whether a block wastes little enough to stay where it is. `size` is at most `usable`.
-#[inline(always)]
+#[cfg_attr(tenure_optimized, inline(always))]
 fn fits_well(size: usize, usable: usize) -> bool {
     usable - size <= (usable / 2).max(MIN_ALIGN)
 }

@@ -239,7 +239,9 @@ unsafe impl Send for Chain {}
 
 /// Frees every retired block that no reader holds back.
 pub(crate) fn reclaim() {
-    lists().into_iter().for_each(List::reclaim_if_any);
+    for list in lists() {
+        list.reclaim_if_any();
+    }
 }
 
 /// Like [`reclaim`], within what `heap` promises about system calls.

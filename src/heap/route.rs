@@ -22,7 +22,7 @@ const LARGE_WEIGHT: usize = 4;
 /// # Safety
 ///
 /// The block is a live one of this page, and is not used again.
-#[inline(always)]
+#[cfg_attr(tenure_optimized, inline(always))]
 pub(super) unsafe fn send_home(
     page: &'static Page,
     block: Block,

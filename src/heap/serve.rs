@@ -12,7 +12,7 @@ use super::guard::{self, Guarded};
 use super::hold::Hold;
 use super::order::{Access, Order, Purpose};
 use super::record::{HeapCore, bar};
-use super::stock::History;
+use super::stock::{History, Taken};
 use super::{retired, standard, watch};
 use crate::os::checker;
 use crate::os::thread::ThreadId;
@@ -44,13 +44,18 @@ impl HeapCore {
         if heap.config().reclaim == Reclaim::Epoch {
             retired::reclaim_if_due(heap);
         }
-        let served = heap
-            .admit(layout, order)
-            .and_then(|()| heap.serve_anyhow(layout, order));
-        let served = served.inspect_err(|_| {
-            heap.failed_allocs.fetch_add(1, Relaxed);
-        })?;
-        let zeroed = match (heap.config().is_zeroed, order.is_zeroed) {
+        match heap.serve_anyhow(layout, order) {
+            Ok(served) => Ok(heap.hand_over(served, layout, order)),
+            Err(error) => {
+                heap.failed_allocs.fetch_add(1, Relaxed);
+                Err(error)
+            }
+        }
+    }
+
+    #[inline]
+    fn hand_over(&'static self, served: Served, layout: Layout, order: Order) -> NonNull<u8> {
+        let zeroed = match (self.config().is_zeroed, order.is_zeroed) {
             (true, _) => served.usable,
             (false, true) => layout.size(),
             (false, false) => 0,
@@ -60,12 +65,12 @@ impl HeapCore {
             unsafe { served.start.write_bytes(0, zeroed) };
         }
         watch::allocated(
-            heap,
+            self,
             served.start,
             served.usable,
             order.purpose == Purpose::Object,
         );
-        Ok(served.start)
+        served.start
     }
 
     /// Whether the calling thread may allocate here.
@@ -104,7 +109,12 @@ impl HeapCore {
 
     #[inline]
     fn serve_anyhow(&'static self, layout: Layout, order: Order) -> Result<Served, AllocError> {
-        match Hold::any(self, order.access).and_then(|hold| self.serve(&hold, layout, order)) {
+        self.admit(layout, order)?;
+        let outcome = match Hold::any(self, order.access) {
+            Ok(hold) => self.serve(&hold, layout, order),
+            Err(error) => Err(error),
+        };
+        match outcome {
             Err(error) if error.cause().is_shortage() => {
                 self.serve_from_any_lane(layout, order, error)
             }
@@ -177,18 +187,30 @@ impl HeapCore {
         if order.purpose == Purpose::Object {
             lane.objects.add(1);
         }
+        // SAFETY: the block is ours, and `size` left room for the link and the guards.
+        Ok(unsafe { self.prepare(taken, layout) })
+    }
+
+    /// Writes what the heap keeps in a block beside its user's bytes.
+    ///
+    /// # Safety
+    ///
+    /// The block is the caller's, and has room for that.
+    #[inline]
+    unsafe fn prepare(&'static self, taken: Taken, layout: Layout) -> Served {
+        let (config, align) = (self.config(), layout.align());
         let (block, room) = (taken.block, taken.size - config.tail_bytes());
         let mut served = Served {
             start: block.start(),
             usable: room,
             is_zero: taken.history == History::Zero && !checker::is_running(),
         };
-        // SAFETY: the block is ours, and `size` left room for the link and the guards.
+        // SAFETY: the caller vouches for the room.
         unsafe {
             if config.reclaim == Reclaim::Epoch {
                 retired::clear_link(block.start().add(room));
             }
-            if is_guarded {
+            if config.checks == Checks::Full {
                 if taken.history == History::Listed {
                     Guarded::check_free(block, room)
                         .unwrap_or_else(|(fault, address)| fault.abort(Some(self), address));
@@ -197,6 +219,6 @@ impl HeapCore {
                 served.usable = layout.size();
             }
         }
-        Ok(served)
+        served
     }
 }

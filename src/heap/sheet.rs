@@ -21,7 +21,7 @@ use super::page::Page;
 use super::record::HeapCore;
 use crate::os::checker::{self, Event, RED_ZONE, span};
 use crate::os::hint::rarely;
-use crate::space::{MAX_BYTES, SLICE};
+use crate::space::{MAX_BYTES, Run, SLICE};
 use crate::sync::heap::Exclusive;
 use crate::sync::relaxed::{Address, Flag, Word};
 
@@ -100,7 +100,11 @@ impl Sheet {
 
     /// Makes a sheet with exactly this room, which pins the heap. Returns its address.
     pub(super) fn open(heap: &'static HeapCore, room: Room) -> Result<*mut u8, AllocError> {
-        let run = heap.take(room.slices().ok_or(AllocCause::TooLarge)?)?;
+        let slices = room.slices().ok_or(AllocCause::TooLarge)?;
+        heap.take(slices).map(|run| Self::open_in(run, heap, room))
+    }
+
+    fn open_in(run: Run, heap: &'static HeapCore, room: Room) -> *mut u8 {
         heap.pin();
         Page::open_bump(run, heap);
         let ceiling = run.start.as_ptr().wrapping_add(run.bytes());
@@ -115,13 +119,13 @@ impl Sheet {
             .set(ceiling.wrapping_sub(room.storage.next_multiple_of(MIN_ALIGN)));
         sheet.slots.set(room.slots);
         sheet.rewind();
-        Ok(run.start.as_ptr())
+        run.start.as_ptr()
     }
 
     /// # Safety
     ///
     /// `address` is that of [`EMPTY`], or of a sheet that stays its arena's for `'a`.
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) unsafe fn at<'a>(address: *mut u8) -> &'a Self {
         // SAFETY: the caller vouches for it.
         unsafe { &*address.cast() }
@@ -158,7 +162,7 @@ impl Sheet {
 
     /// Takes a counted block from the bottom. Returns it with its usable size.
     /// `size` is at most `isize::MAX` and `align` at most `MAX_BYTES`, so no address wraps.
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) fn take_block(&self, size: usize, align: usize) -> Option<(NonNull<u8>, usize)> {
         let mask = (align - 1) | (MIN_ALIGN - 1);
         let gap = if checker::is_running() { RED_ZONE } else { 0 };
@@ -174,7 +178,7 @@ impl Sheet {
     }
 
     /// Grows the newest counted block where it is. Returns its new usable size.
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) fn grow_block(
         &self,
         start: NonNull<u8>,
@@ -186,7 +190,7 @@ impl Sheet {
         Some(usable_for(size))
     }
 
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     fn extend(&self, start: *mut u8, usable: usize) -> Option<()> {
         let end = start.wrapping_add(usable);
         // SAFETY: only this thread writes it, and a handler leaves it alone while the arena is busy.
@@ -273,18 +277,18 @@ impl Sheet {
 }
 
 /// Sizes are 8 short of a multiple of 16, so that the next block's prefix fills the gap.
-#[inline(always)]
+#[cfg_attr(tenure_optimized, inline(always))]
 fn usable_for(size: usize) -> usize {
     ((size + PREFIX + MIN_ALIGN - 1) & !(MIN_ALIGN - 1)) - PREFIX
 }
 
-#[inline(always)]
+#[cfg_attr(tenure_optimized, inline(always))]
 fn prefix(start: *mut u8) -> *mut usize {
     start.cast::<usize>().wrapping_sub(1)
 }
 
 /// Ties a prefix to its address, so that other bytes do not pass for one.
-#[inline(always)]
+#[cfg_attr(tenure_optimized, inline(always))]
 fn seal(start: *mut u8) -> usize {
     start.addr().rotate_left(16)
 }
@@ -293,7 +297,7 @@ fn seal(start: *mut u8) -> usize {
 const FIXED_BITS: usize = !(2 * MAX_BYTES - MIN_ALIGN);
 
 /// What the word before `start` says, if `start` could be a block of the bump page.
-#[inline(always)]
+#[cfg_attr(tenure_optimized, inline(always))]
 unsafe fn read_prefix(page: &Page, start: *mut u8) -> Option<usize> {
     // SAFETY: the page is open, and the word is aligned and lies in it.
     unsafe {
@@ -310,7 +314,7 @@ unsafe fn read_prefix(page: &Page, start: *mut u8) -> Option<usize> {
 /// # Safety
 ///
 /// `start` is a live block of the bump page, as far as this check cannot tell.
-#[inline(always)]
+#[cfg_attr(tenure_optimized, inline(always))]
 pub(super) unsafe fn live_size(page: &Page, start: *mut u8) -> Option<usize> {
     // SAFETY: the caller's condition is the same.
     let size = unsafe { read_prefix(page, start) }?;
@@ -339,7 +343,7 @@ pub(super) unsafe fn checked_size(page: &Page, start: *mut u8) -> usize {
 /// # Safety
 ///
 /// `start` is a counted block of this usable size, which the caller is freeing.
-#[inline(always)]
+#[cfg_attr(tenure_optimized, inline(always))]
 pub(super) unsafe fn mark_freed(start: *mut u8, usable: usize) {
     checker::tell(Event::Forbidden(span(start, usable)));
     // SAFETY: the word before the block is its own.

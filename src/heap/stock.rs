@@ -21,7 +21,7 @@ use super::lane::{Bin, Lane, Shelf};
 use super::page::{Kind, Page, PageList};
 use super::record::Stage;
 use crate::os::hint::prefetch;
-use crate::space::SLICE;
+use crate::space::{Run, SLICE};
 
 /// A refill carves about this much, so that memory is touched only as it is needed.
 const CARVE_BYTES: usize = 4096;
@@ -44,7 +44,7 @@ pub(super) enum History {
 }
 
 impl Lane {
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) unsafe fn pop(&self, bin: &Bin) -> Option<Block> {
         self.exclusive.touch();
         // SAFETY: a bin, and the blocks in it, are the holder's.
@@ -66,7 +66,7 @@ impl Lane {
     }
 
     /// Puts a block of this lane in its bin, if there is room.
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) unsafe fn try_push(&self, bin: &Bin, block: Block, key: Key) -> bool {
         self.exclusive.touch();
         // SAFETY: only the holder writes a bin.
@@ -108,28 +108,36 @@ impl Lane {
                 Some(page) => page,
                 None => self.add_page(class)?,
             };
-            let mut direct = None;
-            let mut blocks = page.carved.get() - page.used.get();
-            if blocks > 0 {
-                bin.head.set(page.free.get());
-                page.free.set(ptr::null_mut());
-            } else if size >= CARVE_BYTES && page.has_plain_blocks.get() {
-                (direct, blocks) = (Some(self.carve_one(page)), 1);
-            } else {
-                blocks = self.carve(page, bin);
-            }
-            page.used.add(blocks);
-            shelf.out.add(blocks as usize);
-            if page.is_full() {
-                shelf.open.remove(page);
-                self.full.push(page);
-            }
-            if let Some(taken) = direct {
+            if let Some(taken) = self.refill(bin, shelf, page, size) {
                 return Ok(taken);
             }
+        }
+    }
+
+    /// Moves blocks of an open page to the empty bin, or returns one if they are too big for that.
+    #[inline]
+    fn refill(&self, bin: &Bin, shelf: &Shelf, page: &'static Page, size: usize) -> Option<Taken> {
+        let mut direct = None;
+        let mut blocks = page.carved.get() - page.used.get();
+        if blocks > 0 {
+            bin.head.set(page.free.get());
+            page.free.set(ptr::null_mut());
+        } else if size >= CARVE_BYTES && page.has_plain_blocks.get() {
+            (direct, blocks) = (Some(self.carve_one(page)), 1);
+        } else {
+            blocks = self.carve(page, bin);
+        }
+        page.used.add(blocks);
+        shelf.out.add(blocks as usize);
+        if page.is_full() {
+            shelf.open.remove(page);
+            self.full.push(page);
+        }
+        if direct.is_none() {
             bin.room.sub(blocks as isize);
             self.may_have_cached.set(true);
         }
+        direct
     }
 
     /// Links the page's next uncarved blocks into the empty bin. Returns how many.
@@ -193,24 +201,25 @@ impl Lane {
     fn add_page(&'static self, class: SizeClass) -> Result<&'static Page, AllocError> {
         let (heap, shelf) = (self.heap(), self.shelf(class));
         let [best, snug, least] = class.page_slices(shelf.out.get());
-        let retry = |tried, slices, error| {
-            if slices < tried {
-                heap.take(slices)
-            } else {
-                Err(error)
+        let mut slices = best;
+        loop {
+            match heap.take(slices) {
+                Ok(run) => return Ok(self.open_page(run, class)),
+                Err(_) if slices > snug => slices = snug,
+                Err(_) if slices > least => slices = least,
+                Err(error) => return Err(error),
             }
-        };
-        let run = heap
-            .take(best)
-            .or_else(|error| retry(best, snug, error))
-            .or_else(|error| retry(snug, least, error))?;
-        let bin = match heap.config().has_plain_blocks() {
+        }
+    }
+
+    fn open_page(&'static self, run: Run, class: SizeClass) -> &'static Page {
+        let bin = match self.heap().config().has_plain_blocks() {
             true => self.home(class).into_raw(),
             false => ptr::null_mut(),
         };
         let page = Page::open_small(run, self, class, bin);
-        shelf.open.push(page);
-        Ok(page)
+        self.shelf(class).open.push(page);
+        page
     }
 
     /// `size` and `align` are at most `space::MAX_BYTES`.
@@ -223,14 +232,18 @@ impl Lane {
         // SAFETY: the caller holds the lane.
         unsafe { self.drain() };
         let slices = size.max(1).div_ceil(SLICE) + (align - 1) / SLICE;
-        let page = Page::open_large(self.heap().take(slices)?, self, align);
+        Ok(self.open_large(self.heap().take(slices)?, align))
+    }
+
+    fn open_large(&'static self, run: Run, align: usize) -> Taken {
+        let page = Page::open_large(run, self, align);
         self.full.push(page);
         self.large_blocks.add(1);
         self.large_bytes.add(page.block_size.get());
         // SAFETY: the page's one block is ours, and is not null.
-        Ok(fresh(page, unsafe {
+        fresh(page, unsafe {
             Block::new(NonNull::new_unchecked(page.first.get()))
-        }))
+        })
     }
 
     /// Returns a block to its page, which is one of this lane's.
@@ -245,7 +258,7 @@ impl Lane {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) unsafe fn put_in_small_page(&'static self, page: &'static Page, block: Block) {
         // SAFETY: the caller holds the lane, and `block` is a chain of one.
         unsafe { self.splice(page, block, block, 1) };
@@ -276,7 +289,7 @@ impl Lane {
     }
 
     /// Returns a chain of blocks to their small page, and moves the page if need be.
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     unsafe fn splice(&'static self, page: &'static Page, head: Block, tail: Block, blocks: u32) {
         let was_full = page.is_full();
         // SAFETY: the caller holds the lane.
@@ -289,7 +302,7 @@ impl Lane {
     }
 
     /// Puts a chain of blocks at the front of their small page's free list.
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) unsafe fn chain_to_page(
         &self,
         page: &Page,

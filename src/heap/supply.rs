@@ -97,13 +97,9 @@ impl HeapCore {
         self.take_as(slices, Return::Whole)
     }
 
+    /// A heap within another recurses through here, so each step has a small frame of its own.
     fn take_as(&'static self, slices: usize, comes_back: Return) -> Result<Run, AllocError> {
-        if let Some((run, _)) = self
-            .supply
-            .extents
-            .iter()
-            .find_map(|extent| extent.claim(slices))
-        {
+        if let Some(run) = self.take_from_extents(slices) {
             return Ok(run);
         }
         let Growth::By(bytes) = self.config().growth else {
@@ -111,12 +107,7 @@ impl HeapCore {
         };
         let step = bytes.min(MAX_BYTES).div_ceil(SLICE);
         if self.config().retains {
-            // Steps that grow with the heap keep the list of extents short.
-            let step = step.max(self.supply.held() / SLICE / 8);
-            let extent = self.new_extent(self.step_from_source(step, slices, Return::Whole)?)?;
-            let claimed = extent.claim(slices);
-            self.supply.extents.append(extent);
-            Ok(claimed.ok_or(AllocCause::OutOfMemory)?.0)
+            self.take_from_new_extent(step, slices)
         } else if step > slices {
             self.take_from_step(step, slices)
         } else {
@@ -124,18 +115,48 @@ impl HeapCore {
         }
     }
 
-    fn take_from_step(&'static self, step: usize, slices: usize) -> Result<Run, AllocError> {
-        let whole = match self.supply.swap_spare(None) {
-            Some(spare) if spare.slices >= slices => spare,
-            too_short => {
-                // SAFETY: the swap made the run ours.
-                too_short.inspect(|&run| unsafe { self.give_to_source(run) });
-                self.step_from_source(step, slices, Return::InParts)?
+    fn take_from_extents(&self, slices: usize) -> Option<Run> {
+        for extent in self.supply.extents.iter() {
+            if let Some((run, _)) = extent.claim(slices) {
+                return Some(run);
             }
+        }
+        None
+    }
+
+    fn take_from_new_extent(&'static self, step: usize, slices: usize) -> Result<Run, AllocError> {
+        // Steps that grow with the heap keep the list of extents short.
+        let step = step.max(self.supply.held() / SLICE / 8);
+        self.step_from_source(step, slices, Return::Whole)
+            .and_then(|whole| {
+                let extent = self.new_extent(whole)?;
+                let claimed = extent.claim(slices);
+                self.supply.extents.append(extent);
+                Ok(claimed.ok_or(AllocCause::OutOfMemory)?.0)
+            })
+    }
+
+    fn take_from_step(&'static self, step: usize, slices: usize) -> Result<Run, AllocError> {
+        let whole = match self.take_spare(slices) {
+            Some(spare) => Ok(spare),
+            None => self.step_from_source(step, slices, Return::InParts),
         };
-        let (run, rest) = whole.split(slices);
-        self.replace_spare(rest);
-        Ok(run)
+        whole.map(|whole| {
+            let (run, rest) = whole.split(slices);
+            self.replace_spare(rest);
+            run
+        })
+    }
+
+    /// The rest of the last growth step. If it is shorter than `slices`, it goes back instead.
+    fn take_spare(&'static self, slices: usize) -> Option<Run> {
+        let spare = self.supply.swap_spare(None)?;
+        if spare.slices < slices {
+            // SAFETY: the swap made the run ours.
+            unsafe { self.give_to_source(spare) };
+            return None;
+        }
+        Some(spare)
     }
 
     /// Takes `step` slices, or as near as it can but at least `slices`.
@@ -158,20 +179,33 @@ impl HeapCore {
         slices: usize,
         comes_back: Return,
     ) -> Result<Run, AllocError> {
-        let config = self.config();
         let held = self.supply.charge(slices * SLICE)?;
-        let run = match config.parent {
+        let outcome = match self.config().parent {
             Some(parent) => parent.take_as(slices, comes_back),
-            None => (config.location.zones(held - slices * SLICE).iter())
-                .find_map(|&zone| space::claim(zone, slices, comes_back))
-                .ok_or(AllocCause::OutOfMemory.into()),
+            None => self.take_from_space(held - slices * SLICE, slices, comes_back),
         };
-        let run = run.inspect_err(|_| {
-            self.supply.held.fetch_sub(slices * SLICE, Relaxed);
-        })?;
-        self.supply.note_peak(held);
-        self.prefault_if_asked(run);
-        Ok(run)
+        match outcome {
+            Ok(run) => {
+                self.supply.note_peak(held);
+                self.prefault_if_asked(run);
+            }
+            Err(_) => _ = self.supply.held.fetch_sub(slices * SLICE, Relaxed),
+        }
+        outcome
+    }
+
+    fn take_from_space(
+        &self,
+        held: usize,
+        slices: usize,
+        comes_back: Return,
+    ) -> Result<Run, AllocError> {
+        for &zone in self.config().location.zones(held) {
+            if let Some(run) = space::claim(zone, slices, comes_back) {
+                return Ok(run);
+            }
+        }
+        Err(AllocCause::OutOfMemory.into())
     }
 
     fn prefault_if_asked(&self, run: Run) {

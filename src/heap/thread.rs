@@ -84,14 +84,14 @@ impl Thread {
     }
 
     /// The calling thread's record, or a stand-in.
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) fn current() -> &'static Self {
         // SAFETY: the word always points at one or the other.
         unsafe { &*current::get() }
     }
 
     /// Whether this, the calling thread, has no record or is in the middle of a call.
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) fn is_busy(&self) -> bool {
         #[cfg(tenure_loom_heap)]
         let busy = self.busy.load(Relaxed);
@@ -102,7 +102,7 @@ impl Thread {
     }
 
     /// The calling thread's record, unless it [is busy](Self::is_busy).
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) fn at_rest() -> Option<&'static Self> {
         Some(Self::current()).filter(|thread| !thread.is_busy())
     }
@@ -148,26 +148,26 @@ impl Thread {
     }
 
     /// The lane that was last bound in a slot.
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) fn lane_in(&self, slot: u8) -> &'static Lane {
         // SAFETY: a stand-in's table is full, and `register` fills a record's.
         unsafe { self.table[usize::from(slot)].get_unchecked() }
     }
 
     /// Any lane, but probably the calling thread's lane of its default heap.
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) fn likely_lane() -> &'static Lane {
         // SAFETY: the word always points at a lane, and lanes are never unmapped.
         unsafe { &*likely::get() }
     }
 
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) fn expect_lane(lane: &'static Lane) {
         likely::set(lane);
     }
 
     /// Marks the thread, which is at rest, as busy. Returns whether it may use the lane until [`Self::leave`].
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     #[must_use]
     pub(super) fn enter(&self, lane: &Lane) -> bool {
         // ORDERING: Release as in `leave`, for a taker may read this store in place of that one.
@@ -177,7 +177,7 @@ impl Thread {
     }
 
     /// Enters a lane, unless the thread is busy or the lane is not its own.
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     #[must_use]
     pub(super) fn try_enter(&self, lane: &Lane) -> bool {
         if self.is_busy() {
@@ -192,7 +192,7 @@ impl Thread {
         is_ours
     }
 
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) fn leave(&self) {
         // ORDERING: Release pairs with the Acquire in `Ticket::redeem`, which then sees the stock.
         self.busy.store(ptr::null_mut(), Release);
@@ -201,7 +201,7 @@ impl Thread {
     /// Leaves, and hands the lane over if a taker came while we were in it.
     ///
     /// A free must do this: it may be the last call that ever reaches the heap.
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) fn leave_and_yield(&self, lane: &'static Lane) {
         self.leave();
         barrier::light();
@@ -245,12 +245,12 @@ impl Thread {
         lane.owner.store(self.as_owner(), Release);
     }
 
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     fn owns(&self, lane: &Lane) -> bool {
         lane.owner.load(Relaxed) == self.as_owner()
     }
 
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     fn as_owner(&self) -> *mut () {
         raw(Some(self)).cast()
     }

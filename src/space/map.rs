@@ -45,7 +45,7 @@ static ROOT: [AtomicPtr<Leaf>; LEAVES] = [const { AtomicPtr::new(ptr::null_mut()
 /// to another thread. This orders the two threads, which otherwise only the kernel's locks would.
 static DEPARTURES: AtomicUsize = AtomicUsize::new(0);
 
-#[inline(always)]
+#[cfg_attr(tenure_optimized, inline(always))]
 fn leaf(address: usize) -> Option<&'static Leaf> {
     // ORDERING: Acquire pairs with the Release in `cover`, which follows the mapping.
     let leaf = ROOT[(address >> LEAF_BITS) % LEAVES].load(Acquire);
@@ -53,7 +53,7 @@ fn leaf(address: usize) -> Option<&'static Leaf> {
     unsafe { leaf.as_ref() }
 }
 
-#[inline(always)]
+#[cfg_attr(tenure_optimized, inline(always))]
 pub(crate) fn entry(address: usize) -> Option<&'static Entry> {
     // An offset in bytes, unlike an index, lets the instructions that read the entry do the sum.
     let offset = address / (SLICE / size_of::<Entry>()) & ((LEAF_SLICES - 1) * size_of::<Entry>());

@@ -67,15 +67,16 @@ pub(crate) enum Return {
 /// Takes a run of `slices`, which is above zero.
 pub(crate) fn claim(zone: Zone, slices: usize, comes_back: Return) -> Option<Run> {
     if huge::is_wanted(slices) && comes_back == Return::Whole {
-        match zone.map(slices) {
-            // A low threshold can use up the system's count of mappings.
-            None if slices * SLICE <= huge::HIGHEST_THRESHOLD => {}
-            mapping => return mapping.map(|run| Run { slices, ..run }),
+        let mapping = zone.map(slices).map(|run| Run { slices, ..run });
+        // A low threshold can use up the system's count of mappings.
+        if mapping.is_some() || slices * SLICE > huge::HIGHEST_THRESHOLD {
+            return mapping;
         }
     }
-    let (run, newly_dirty) = zone.claim(slices)?;
-    purge::note_claim(slices, newly_dirty);
-    Some(run)
+    zone.claim(slices).map(|(run, newly_dirty)| {
+        purge::note_claim(slices, newly_dirty);
+        run
+    })
 }
 
 /// Gives a run back.

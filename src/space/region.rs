@@ -128,12 +128,17 @@ impl Region {
 
     /// Takes the lowest free run of this length. Also says how many of its slices were zero.
     pub(crate) fn claim(&'static self, slices: usize) -> Option<(Run, usize)> {
-        let range = loop {
+        loop {
             let first = self.find(slices)?;
             if self.try_own(first..first + slices) {
-                break first..first + slices;
+                return Some(self.make_dirty(first..first + slices));
             }
-        };
+        }
+    }
+
+    /// The run of a range that the caller owns, and how many of its slices were zero.
+    fn make_dirty(&'static self, range: Range<usize>) -> (Run, usize) {
+        let slices = range.len();
         let mut zero = 0;
         for (bits, mask) in self.spans(range.clone()) {
             let clean = mask & !bits.dirty.load(Relaxed);
@@ -142,7 +147,7 @@ impl Region {
                 zero += clean.count_ones() as usize;
             }
         }
-        Some((self.run(range, zero == slices), zero))
+        (self.run(range, zero == slices), zero)
     }
 
     /// Frees a claimed run, or any part of one.

@@ -51,42 +51,37 @@ impl Zone {
     /// Takes a run from the oldest region that has room, or from a new one.
     /// Also says how many of its slices were zero.
     pub(super) fn claim(self, slices: usize) -> Option<(Run, usize)> {
-        let regions = &REGIONS[self as usize];
         if LATEST.get() != self as usize {
             LATEST.set(self as usize);
         }
-        let hinted = regions.iter().find_map(|region| {
-            if (1..=slices).contains(&region.too_long.get()) {
-                return None;
-            }
-            // The hint goes up before the second look, so a racing release is rarely missed.
-            region.claim(slices).or_else(|| {
-                region.too_long.set(slices);
-                region.claim(slices).inspect(|_| region.too_long.set(0))
-            })
-        });
-        hinted
-            .or_else(|| self.grow(slices))
-            .or_else(|| regions.iter().find_map(|region| region.claim(slices)))
+        let mut claimed = self.claim_mapped(slices, claim_as_hinted);
+        if claimed.is_none() {
+            claimed = self.grow(slices);
+        }
+        if claimed.is_none() {
+            claimed = self.claim_mapped(slices, Region::claim);
+        }
+        claimed
     }
 
-    /// Maps a region about as big as the others together, or as near as the system allows.
+    fn claim_mapped(
+        self,
+        slices: usize,
+        claim: impl Fn(&'static Region, usize) -> Option<(Run, usize)>,
+    ) -> Option<(Run, usize)> {
+        for region in REGIONS[self as usize].iter() {
+            let claimed = claim(region, slices);
+            if claimed.is_some() {
+                return claimed;
+            }
+        }
+        None
+    }
+
+    /// Takes a run from a new region.
     #[cold]
     fn grow(self, slices: usize) -> Option<(Run, usize)> {
-        let regions = &REGIONS[self as usize];
-        let (least, most) = match self {
-            Self::Below16M => (MIB / SLICE, 4 * MIB / SLICE),
-            _ => (8 * MIB / SLICE, INLINE_SLICES),
-        };
-        let total: usize = regions.iter().map(Region::slices).sum();
-        let mut wanted = total.clamp(least, most).max(slices);
-        let whole = loop {
-            match self.map(wanted) {
-                Some(whole) => break whole,
-                None if wanted == slices => return None,
-                None => wanted = (wanted / 2).max(slices),
-            }
-        };
+        let whole = self.map_region(slices)?;
         let Some(region) = Region::over(whole, ptr::null_mut()) else {
             // SAFETY: nobody else has seen the mapping.
             unsafe { memory::unmap(whole.start, whole.bytes()) };
@@ -95,8 +90,24 @@ impl Zone {
         // Elsewhere, one small block must not make a whole huge page resident.
         memory::advise_huge_pages(whole.start, whole.bytes(), self == Self::Dense);
         let claimed = region.claim(slices);
-        regions.append(region);
+        REGIONS[self as usize].append(region);
         claimed
+    }
+
+    /// Maps about as much as the zone has, or as near as the system allows, but at least `slices`.
+    fn map_region(self, slices: usize) -> Option<Run> {
+        let (least, most) = match self {
+            Self::Below16M => (MIB / SLICE, 4 * MIB / SLICE),
+            _ => (8 * MIB / SLICE, INLINE_SLICES),
+        };
+        let total: usize = REGIONS[self as usize].iter().map(Region::slices).sum();
+        let mut wanted = total.clamp(least, most).max(slices);
+        loop {
+            match self.map(wanted) {
+                None if wanted > slices => wanted = (wanted / 2).max(slices),
+                outcome => return outcome,
+            }
+        }
     }
 
     /// Maps at least this many slices, as whole OS pages that the page map covers.
@@ -123,6 +134,20 @@ impl Zone {
             is_zero: true,
         })
     }
+}
+
+/// Claims a run, unless the region is known to have none so long.
+fn claim_as_hinted(region: &'static Region, slices: usize) -> Option<(Run, usize)> {
+    if (1..=slices).contains(&region.too_long.get()) {
+        return None;
+    }
+    let claimed = region.claim(slices);
+    if claimed.is_some() {
+        return claimed;
+    }
+    // The hint goes up before the second look, so a racing release is rarely missed.
+    region.too_long.set(slices);
+    region.claim(slices).inspect(|_| region.too_long.set(0))
 }
 
 /// Keeps huge pages from undoing a purge of a dense region, whose dirty slices ended at `reach`.

@@ -20,7 +20,7 @@ macro_rules! field {
                 Self(<$atomic>::new($zero))
             }
 
-            #[inline(always)]
+            #[cfg_attr(tenure_optimized, inline(always))]
             pub(crate) fn get(&self) -> $value {
                 self.0.load(Relaxed)
             }
@@ -30,24 +30,24 @@ macro_rules! field {
             /// # Safety
             ///
             /// No other thread is writing the field.
-            #[inline(always)]
+            #[cfg_attr(tenure_optimized, inline(always))]
             pub(crate) unsafe fn get_settled(&self) -> $value {
                 // SAFETY: reads do not race with reads.
                 unsafe { self.0.as_ptr().read() }
             }
 
-            #[inline(always)]
+            #[cfg_attr(tenure_optimized, inline(always))]
             pub(crate) fn set(&self, value: $value) {
                 self.0.store(value, Relaxed);
             }
 
             $(
-                #[inline(always)]
+                #[cfg_attr(tenure_optimized, inline(always))]
                 pub(crate) fn $add(&self, amount: $value) {
                     self.set(self.get().wrapping_add(amount));
                 }
 
-                #[inline(always)]
+                #[cfg_attr(tenure_optimized, inline(always))]
                 pub(crate) fn $sub(&self, amount: $value) {
                     self.set(self.get().wrapping_sub(amount));
                 }
@@ -76,7 +76,7 @@ impl<T: Sync> Link<T> {
         Self(AtomicPtr::new(ptr::from_ref(record).cast_mut()))
     }
 
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(crate) fn get(&self) -> Option<&'static T> {
         // SAFETY: only `set` writes the pointer, from a `&'static T`.
         unsafe { self.0.load(Relaxed).as_ref() }
@@ -85,20 +85,20 @@ impl<T: Sync> Link<T> {
     /// # Safety
     ///
     /// The link has been set to `Some`, before this call, and not cleared since.
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(crate) unsafe fn get_unchecked(&self) -> &'static T {
         // SAFETY: the caller knows that the link is set.
         unsafe { self.get().unwrap_unchecked() }
     }
 
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(crate) fn set(&self, record: Option<&'static T>) {
         self.0.store(raw(record), Relaxed);
     }
 }
 
 /// A record's address, in the form that an `AtomicPtr` takes.
-#[inline(always)]
+#[cfg_attr(tenure_optimized, inline(always))]
 pub(crate) fn raw<T>(record: Option<&T>) -> *mut T {
     record.map_or(ptr::null_mut(), |record| ptr::from_ref(record).cast_mut())
 }

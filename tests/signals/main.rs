@@ -4,6 +4,8 @@
 
 #[path = "../support/blocks.rs"]
 mod blocks;
+#[path = "../support/bystanders.rs"]
+mod bystanders;
 #[path = "../support/handlers.rs"]
 mod handlers;
 #[path = "../support/process.rs"]
@@ -21,6 +23,7 @@ mod every_step_of_handles;
 mod first_call;
 mod no_system_calls;
 mod routing;
+mod small_stack;
 #[cfg(target_arch = "x86_64")]
 mod stepper;
 mod storm;

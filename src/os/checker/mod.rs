@@ -16,12 +16,12 @@ use valgrind as running;
 
 #[cfg(not(any(feature = "valgrind", tenure_asan)))]
 mod running {
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(crate) fn is_running() -> bool {
         false
     }
 
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(crate) fn tell(_: super::Event) {}
 }
 
@@ -65,7 +65,7 @@ pub(crate) enum Event {
 }
 
 /// The addresses of `length` bytes.
-#[inline(always)]
+#[cfg_attr(tenure_optimized, inline(always))]
 pub(crate) fn span(start: *mut u8, length: usize) -> Range<usize> {
     start.addr()..start.addr().wrapping_add(length)
 }

@@ -1,0 +1,197 @@
+//! Handlers on an alternate stack of the usual size, which an unoptimized build must fit too.
+
+use std::alloc::{GlobalAlloc, Layout};
+use std::ffi::c_int;
+use std::ptr;
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+
+use tenure::{Checks, Growth, Heap, HeapBuilder, Ptr, Reclaim, Tenure, signal};
+
+use crate::blocks::*;
+use crate::bystanders::then_sleep;
+use crate::handlers::install_address;
+use crate::support::in_child;
+
+/// What `SIGSTKSZ` leaves a handler, after the kernel's frame for a processor with AVX-512.
+const ROOM: usize = 8192 - 3584;
+const STACK: usize = 64 * KIB;
+const PAINT: u8 = 0xC7;
+
+/// Runs `body` in a handler on an alternate stack, and returns the bytes that the handler used.
+fn stack_used_by(body: fn()) -> usize {
+    static BODY: AtomicPtr<()> = AtomicPtr::new(ptr::null_mut());
+    static TOP: AtomicPtr<u8> = AtomicPtr::new(ptr::null_mut());
+    extern "C" fn handler(_: c_int) {
+        let mut top = 0_u8;
+        TOP.store(&raw mut top, Relaxed);
+        // SAFETY: the word holds a `fn()`.
+        unsafe { std::mem::transmute::<*mut (), fn()>(BODY.load(Relaxed))() };
+    }
+
+    let mut stack = vec![PAINT; STACK];
+    let switch_to = |ss_sp: *mut u8, ss_flags| {
+        let (ss_sp, ss_size) = (ss_sp.cast(), STACK);
+        let stack = libc::stack_t {
+            ss_sp,
+            ss_flags,
+            ss_size,
+        };
+        // SAFETY: the stack is disabled again before it is freed.
+        assert_eq!(unsafe { libc::sigaltstack(&stack, ptr::null_mut()) }, 0);
+    };
+    BODY.store(body as *mut (), Relaxed);
+    install_address(
+        libc::SIGUSR1,
+        handler as *const () as usize,
+        libc::SA_ONSTACK,
+    );
+    switch_to(stack.as_mut_ptr(), 0);
+    // SAFETY: the signal has a handler.
+    assert_eq!(unsafe { libc::raise(libc::SIGUSR1) }, 0);
+    switch_to(ptr::null_mut(), libc::SS_DISABLE);
+    let deepest = stack.iter().find(|&&byte| byte != PAINT).unwrap();
+    TOP.load(Relaxed).addr() - ptr::from_ref(deepest).addr()
+}
+
+#[track_caller]
+fn assert_fits(body: fn()) {
+    let used = stack_used_by(body);
+    assert!(used <= ROOM, "the handler used {used} bytes");
+}
+
+static BLOCKS: [AtomicPtr<u8>; 200] = [const { AtomicPtr::new(ptr::null_mut()) }; 200];
+const LAYOUTS: [Layout; 5] = [
+    Layout::new::<[u8; 64]>(),
+    Layout::new::<[u8; 5000]>(),
+    Layout::new::<[u8; 40 * KIB]>(),
+    Layout::new::<[u8; 200 * KIB]>(),
+    Layout::new::<[u8; 900]>(),
+];
+
+/// Fills `BLOCKS` from the default heap, as far as it allows.
+fn alloc_all() {
+    for (index, slot) in BLOCKS.iter().enumerate() {
+        if let Ok(block) = tenure::alloc(LAYOUTS[index % LAYOUTS.len()]) {
+            slot.store(block.as_raw(), Relaxed);
+        }
+    }
+}
+
+fn resize_all() {
+    for (index, slot) in BLOCKS.iter().enumerate() {
+        let block = Ptr::new(slot.load(Relaxed));
+        // SAFETY: the block is null or live, and the result takes its place.
+        if let Ok(block) = unsafe { tenure::realloc(block, LAYOUTS[(index + 1) % LAYOUTS.len()]) } {
+            slot.store(block.as_raw(), Relaxed);
+        }
+    }
+}
+
+fn free_all() {
+    for block in &BLOCKS {
+        // SAFETY: the block is null or live, and is forgotten.
+        unsafe { tenure::free(Ptr::new(block.swap(ptr::null_mut(), Relaxed))) };
+    }
+}
+
+/// Takes the default heap through first calls, growth, refusal, and local and remote frees.
+fn assert_each_path_fits(heap: Heap) {
+    heap.enter(|| {
+        assert_fits(alloc_all);
+        assert_fits(resize_all);
+        assert_fits(free_all);
+        let sleepers_heap = heap.clone();
+        let ((), _sleeper) = then_sleep(move || sleepers_heap.enter(alloc_all));
+        assert_fits(free_all);
+        assert_fits(alloc_all);
+    });
+    // The last free ends the heap.
+    drop(heap);
+    assert_fits(free_all);
+}
+
+fn assert_heap_fits(builder: impl FnOnce() -> HeapBuilder) {
+    in_child(|| assert_each_path_fits(builder().build().unwrap()));
+}
+
+#[test]
+fn the_standard_heap_fits_from_the_first_call_of_the_process() {
+    in_child(|| assert_each_path_fits(Heap::standard().clone()));
+}
+
+#[test]
+fn a_heap_at_its_limit_fits() {
+    assert_heap_fits(|| Heap::builder().limit(2 * MIB));
+}
+
+#[test]
+fn a_heap_with_every_costly_attribute_fits() {
+    assert_heap_fits(|| {
+        Heap::builder()
+            .checks(Checks::Full)
+            .zeroed(true)
+            .retain(true)
+    });
+}
+
+#[test]
+fn an_epoch_heap_fits() {
+    assert_heap_fits(|| Heap::builder().reclaim(Reclaim::Epoch).limit(2 * MIB));
+}
+
+#[test]
+fn a_heap_within_another_fits() {
+    assert_heap_fits(|| {
+        let outer = Heap::builder().limit(4 * MIB).build().unwrap();
+        Heap::builder().within(&outer).growth(Growth::By(MIB))
+    });
+}
+
+#[test]
+fn an_arena_fits() {
+    in_child(|| {
+        let arena = tenure::Arena::new();
+        arena.eval(|| {
+            assert_fits(alloc_all);
+            assert_fits(resize_all);
+        });
+        drop(arena);
+        assert_fits(free_all);
+    });
+}
+
+#[test]
+fn a_scope_with_a_fixed_heap_fits() {
+    in_child(|| {
+        let fixed = Heap::builder().for_signals(true).growth(Growth::Fixed);
+        let _heap = fixed.build().unwrap();
+        assert_fits(|| signal::scope(alloc_all));
+        assert_fits(|| signal::scope(free_all));
+    });
+}
+
+#[test]
+fn a_scope_with_the_standard_heap_fits() {
+    in_child(|| {
+        assert_fits(|| signal::scope(alloc_all));
+        assert_fits(|| signal::scope(resize_all));
+        assert_fits(|| signal::scope(free_all));
+    });
+}
+
+#[test]
+fn the_global_allocator_fits_with_huge_blocks() {
+    in_child(|| {
+        // SAFETY: the block is live until it is freed, with the layout that it then has.
+        assert_fits(|| unsafe {
+            let block = Tenure.alloc_zeroed(LAYOUTS[0]);
+            let block = Tenure.realloc(block, LAYOUTS[0], HUGE);
+            Tenure.dealloc(block, Layout::new::<[u8; HUGE]>());
+        });
+    });
+}
+
+#[test]
+fn an_object_fits() {
+    in_child(|| assert_fits(|| signal::scope(|| drop(tenure::ForeignPtr::new(7)))));
+}
