@@ -32,7 +32,7 @@ use crate::ptr::Ptr;
 /// # Signal safety
 ///
 /// Any handler may call this. It never blocks, and it preserves `errno`.
-#[inline(always)]
+#[cfg_attr(tenure_optimized, inline(always))]
 pub fn alloc(layout: Layout) -> Result<Ptr<u8>, AllocError> {
     default::fill(layout).map(Ptr::from)
 }
@@ -46,7 +46,7 @@ pub fn alloc(layout: Layout) -> Result<Ptr<u8>, AllocError> {
 /// # Signal safety
 ///
 /// Any handler may call this. It never blocks, and it preserves `errno`.
-#[inline(always)]
+#[cfg_attr(tenure_optimized, inline(always))]
 pub unsafe fn free<T>(block: Ptr<T>) {
     // SAFETY: the caller's conditions are the same.
     unsafe { super::free::free::<false>(block.as_raw().cast()) }
@@ -93,13 +93,13 @@ pub unsafe fn realloc(block: Ptr<u8>, layout: Layout) -> Result<Ptr<u8>, AllocEr
 }
 
 /// Allocates from the default heap for C. Null means failure.
-#[inline(always)]
+#[cfg_attr(tenure_optimized, inline(always))]
 pub fn malloc(layout: Layout) -> *mut u8 {
     default::fill_or_null::<Plain>(layout)
 }
 
 /// Like [`malloc`], but the block reads as zero.
-#[inline(always)]
+#[cfg_attr(tenure_optimized, inline(always))]
 pub fn malloc_zeroed(layout: Layout) -> *mut u8 {
     default::fill_or_null::<Zeroed<Plain>>(layout)
 }
@@ -109,7 +109,7 @@ pub fn malloc_zeroed(layout: Layout) -> *mut u8 {
     tenure_model,
     allow(dead_code, reason = "a model's `Tenure` is the system's")
 )]
-#[inline(always)]
+#[cfg_attr(tenure_optimized, inline(always))]
 pub(crate) fn global_alloc(layout: Layout, is_zeroed: bool) -> *mut u8 {
     match is_zeroed {
         true => default::fill_or_null::<Zeroed<Global>>(layout),

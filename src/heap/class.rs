@@ -60,7 +60,7 @@ impl SizeClass {
     ///
     /// Pages start on a slice, and the class of a multiple of `align` is itself
     /// such a multiple, so each of its blocks is aligned.
-    #[inline(always)]
+    #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) fn of(size: usize, align: usize) -> Option<Self> {
         if size > MAX_SIZE || align > SLICE {
             return None;

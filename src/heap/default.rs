@@ -16,7 +16,7 @@ use super::stack::{self, default_core, unreviewed_default};
 use super::standard::LIBRARY;
 
 /// Allocates for a caller other than `Tenure`.
-#[inline(always)]
+#[cfg_attr(tenure_optimized, inline(always))]
 pub(super) fn fill(layout: Layout) -> Result<NonNull<u8>, AllocError> {
     #[cold]
     #[inline(never)]
@@ -33,7 +33,7 @@ pub(super) fn fill(layout: Layout) -> Result<NonNull<u8>, AllocError> {
 
 /// Allocates, with null for any failure. Each miss is a tail call, so no step needs a frame for
 /// the next.
-#[inline(always)]
+#[cfg_attr(tenure_optimized, inline(always))]
 pub(super) fn fill_or_null<F: Fixed>(layout: Layout) -> *mut u8 {
     #[cold]
     #[inline(never)]
@@ -79,14 +79,14 @@ pub(super) fn fill_or_null<F: Fixed>(layout: Layout) -> *mut u8 {
 }
 
 /// A block that the default heap has at hand, unless the thread should have left the heap.
-#[inline(always)]
+#[cfg_attr(tenure_optimized, inline(always))]
 fn try_again(layout: Layout, heap: &'static HeapCore, order: Order) -> Option<NonNull<u8>> {
     let is_deserted = heap.gate.load(Relaxed) & bar::DESERTED != 0;
     // SAFETY: the default heap has a handle, and an arena that is the default is this thread's.
     (!is_deserted).then(|| unsafe { heap.try_again(layout, order) })?
 }
 
-#[inline(always)]
+#[cfg_attr(tenure_optimized, inline(always))]
 fn fill_slowly(layout: Layout, order: Order) -> Result<NonNull<u8>, AllocError> {
     let (heap, is_global) = (default_core(), order.purpose == Purpose::Global);
     // SAFETY: as in `try_again`, and the library's heap always has a handle.
