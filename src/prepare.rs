@@ -1,13 +1,17 @@
 //! [`prepare_thread`].
 
-use crate::os::thread::ThreadId;
+use crate::os::scope::Scope;
+use crate::os::thread::{self, ThreadId};
 use crate::{epoch, heap, object};
 
 /// Does this thread's one-time set-up now, so that no later call has to.
 ///
 /// Call it before a thread's first real-time scope. In a library loaded with `dlopen`, call it
-/// before the thread can run a handler that allocates, unless the `static-tls` feature is on.
+/// before the thread can run a handler that uses tenure.
 pub fn prepare_thread() {
+    if Scope::current().is_normal() {
+        thread::prepare_exit_hook();
+    }
     // Each of these touches a layer's thread-local state.
     heap::prepare_thread();
     ThreadId::current();

@@ -13,6 +13,9 @@ pub use crate::space::{allow_own_mappings, keep_idle, set_mapping_threshold};
 
 use crate::arena::{Arena, Eval};
 use crate::heap::{self, Frame, Heap};
+use crate::os::scope::Scope;
+use crate::os::thread::{self, ExitStage};
+use crate::os::word::thread_word;
 
 /// Whether the calling thread's default heap is the standard heap.
 #[inline(always)]
@@ -22,7 +25,52 @@ pub fn default_is_standard() -> bool {
 
 /// The calling thread's identity, which is above zero and which no later thread gets.
 pub fn thread_id() -> usize {
-    crate::os::thread::ThreadId::current().get()
+    thread::ThreadId::current().get()
+}
+
+thread_word! {
+    mod newest_push: *const ();
+
+    mod last_failure: *const ();
+}
+
+/// A pointer that the C libraries keep for each thread. It starts as null, and a handler may use it.
+#[derive(Clone, Copy, Debug)]
+pub enum ThreadWord {
+    /// The top of the stack of `hppush`.
+    NewestPush,
+    /// The text of `hperror`.
+    LastFailure,
+}
+
+impl ThreadWord {
+    /// The calling thread's pointer.
+    #[inline]
+    pub fn get(self) -> *const () {
+        match self {
+            Self::NewestPush => newest_push::get(),
+            Self::LastFailure => last_failure::get(),
+        }
+    }
+
+    /// Sets the calling thread's pointer.
+    #[inline]
+    pub fn set(self, value: *const ()) {
+        match self {
+            Self::NewestPush => newest_push::set(value),
+            Self::LastFailure => last_failure::set(value),
+        }
+    }
+}
+
+/// Has `pop_all` run when the calling thread exits, if the process had a pthread key to spare.
+///
+/// With a late key, a thread's first call outside a scope allocates, unless it was prepared.
+pub fn pop_at_exit(pop_all: fn()) {
+    if Scope::current().is_normal() {
+        thread::prepare_exit_hook();
+    }
+    let _ = thread::at_exit(ExitStage::Pushes, pop_all);
 }
 
 /// Leaves what was entered when dropped.

@@ -4,14 +4,10 @@ use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ptr;
 
 use libc::{EBADF, EBUSY, EEXIST, EINVAL, ENOMEM, EPERM};
-use tenure::__private::{set_errno, without_cancellation};
+use tenure::__private::{ThreadWord, set_errno, without_cancellation};
 use tenure::{AllocCause, AllocError, HeapError};
 
-use crate::keys::ThreadWord;
 use crate::table::Token;
-
-/// The text of this thread's last failure.
-pub(crate) static CAUSE: ThreadWord = ThreadWord::new(None);
 
 #[derive(Clone, Copy)]
 pub(crate) struct Failure {
@@ -45,8 +41,7 @@ impl Failure {
 
     #[cold]
     fn record(self) {
-        // SAFETY: the word has no destructor.
-        unsafe { CAUSE.set(self.cause.as_ptr().cast()) };
+        ThreadWord::LastFailure.set(self.cause.as_ptr().cast());
         set_errno(self.errno);
     }
 }
@@ -117,7 +112,7 @@ pub(crate) fn block(call: impl FnOnce() -> Result<*mut u8, Failure>) -> *mut c_v
 
 #[unsafe(no_mangle)]
 extern "C" fn hperror() -> *const c_char {
-    match CAUSE.get() {
+    match ThreadWord::LastFailure.get() {
         cause if cause.is_null() => c"no call has failed".as_ptr(),
         cause => cause.cast(),
     }

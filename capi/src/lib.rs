@@ -17,7 +17,6 @@ mod environment;
 mod failure;
 mod handles;
 mod heaps;
-mod keys;
 mod own_memory;
 mod report;
 mod signals;

@@ -6,20 +6,19 @@
 //! - Frames are dropped newest first, by a pop or when the thread exits.
 //! - A handler may interrupt any call, provided that it pops what it pushes.
 
-use core::ffi::{CStr, c_void};
+use core::ffi::CStr;
 use core::iter;
 
 use allocator_api2::boxed::Box;
-use tenure::__private::Entered;
+use tenure::__private::{Entered, ThreadWord};
 
 use crate::arenas::Claim;
 use crate::failure::{self, Failure};
 use crate::heaps::HeldHeap;
-use crate::keys::ThreadWord;
 use crate::table::Token;
 
 /// This thread's newest frame.
-pub(crate) static TOP: ThreadWord = ThreadWord::new(Some(pop_all));
+const TOP: ThreadWord = ThreadWord::NewestPush;
 
 /// What a frame keeps alive.
 pub(crate) enum Owner {
@@ -40,19 +39,16 @@ pub(crate) fn push(owner: Owner) -> Result<(), Failure> {
     let frame = Frame {
         entered: None,
         owner,
-        below: TOP.get().cast(),
+        below: top(),
     };
     let frame = Box::into_raw(Box::try_new(frame).map_err(|_| failure::NO_MEMORY)?);
-    // SAFETY: the frame is a box, as `pop` and `pop_all` expect. Its owner stays
-    // in place, and alive, until the frame leaves in stack order.
+    if TOP.get().is_null() {
+        tenure::__private::pop_at_exit(pop_all);
+    }
+    TOP.set(frame.cast());
+    // SAFETY: the frame is a box, as `pop` expects. Its owner stays in place, and alive,
+    // until the frame is popped.
     unsafe {
-        if !TOP.set(frame.cast()) {
-            drop(Box::from_raw(frame));
-            return Err(Failure::new(
-                libc::EAGAIN,
-                c"the process has no pthread key to spare",
-            ));
-        }
         (*frame).entered = Some(match &(*frame).owner {
             Owner::Heap(held) => tenure::__private::push_heap(held.heap()),
             Owner::Arena(claim) => tenure::__private::push_arena(claim.arena()),
@@ -64,7 +60,7 @@ pub(crate) fn push(owner: Owner) -> Result<(), Failure> {
 
 /// Pops the newest frame if `is_expected` accepts its owner, or else fails with `cause`.
 pub(crate) fn pop(is_expected: fn(&Owner) -> bool, cause: &'static CStr) -> Result<(), Failure> {
-    let frame = TOP.get().cast::<Frame>();
+    let frame = top();
     // SAFETY: the word is null or a live frame of this thread, and so is `below`.
     // Once the word has moved on, the frame is ours alone.
     unsafe {
@@ -82,7 +78,7 @@ pub(crate) fn newest_heap() -> Option<Token> {
     let live = |frame: *mut Frame| (!frame.is_null()).then_some(frame);
     // SAFETY: the frames are live, and these two fields never change.
     unsafe {
-        let mut frames = iter::successors(live(TOP.get().cast()), |&frame| live((*frame).below));
+        let mut frames = iter::successors(live(top()), |&frame| live((*frame).below));
         frames.find_map(|frame| match &(*frame).owner {
             Owner::Heap(held) => Some(held.token()),
             _ => None,
@@ -90,10 +86,10 @@ pub(crate) fn newest_heap() -> Option<Token> {
     }
 }
 
-unsafe extern "C" fn pop_all(top: *mut c_void) {
-    let mut frame = top.cast::<Frame>();
-    while !frame.is_null() {
-        // SAFETY: the C library has cleared the word, so the frames are ours alone.
-        frame = unsafe { Box::from_raw(frame) }.below;
-    }
+fn top() -> *mut Frame {
+    TOP.get().cast_mut().cast()
+}
+
+fn pop_all() {
+    while pop(|_| true, c"").is_ok() {}
 }

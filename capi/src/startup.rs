@@ -13,8 +13,8 @@ use tenure::{Checks, HeapError};
 
 use crate::attributes::Attributes;
 use crate::environment::{self, CHECKS, USAGE};
-use crate::failure::{self, Failure};
-use crate::{report, stack};
+use crate::failure::Failure;
+use crate::report;
 
 const NOT_STARTED: u8 = 0;
 const OFF: u8 = 1;
@@ -35,12 +35,6 @@ static AT_EXIT: extern "C" fn() = report::at_exit;
 
 extern "C" fn at_load() {
     environment::note_loaded();
-    make_keys();
-}
-
-fn make_keys() {
-    stack::TOP.key();
-    failure::CAUSE.key();
 }
 
 /// Does the set-up, unless it is done. Any signal handler may call this.
@@ -66,7 +60,6 @@ pub(crate) fn checks() -> Checks {
 #[inline(never)]
 fn start() {
     let errno = io::Error::last_os_error().raw_os_error();
-    make_keys();
     let (chosen, usage) = (CHECKS.read(), USAGE.read());
     let checks = chosen.unwrap_or(CHECKS.default);
     if let Err(failure) = install(checks) {

@@ -55,17 +55,12 @@ fn create_exit_key() {
     if unsafe { libc::pthread_key_create(&mut key, Some(thread::run_exit_hooks)) } != 0 {
         return;
     }
-    if key < platform::KEYS_WITHOUT_ALLOCATION {
-        #[allow(clippy::useless_conversion, reason = "a key's width varies")]
-        // ORDERING: Release pairs with the Acquire in `exit_key`, whose caller then uses the key.
-        EXIT_KEY.store(key.into(), Release);
-    } else {
-        // SAFETY: the key is ours, and no thread has used it.
-        unsafe { libc::pthread_key_delete(key) };
-    }
+    #[allow(clippy::useless_conversion, reason = "a key's width varies")]
+    // ORDERING: Release pairs with the Acquire in `exit_key`, whose caller then uses the key.
+    EXIT_KEY.store(key.into(), Release);
 }
 
-/// A key that any handler may set, if the process had one to spare.
+/// The key whose destructor runs the exit hooks, if the process had one to spare.
 pub(super) fn exit_key() -> Option<libc::pthread_key_t> {
     // ORDERING: Acquire pairs with the Release in `create_exit_key`.
     let key = EXIT_KEY.load(Acquire);

@@ -7,11 +7,14 @@ use core::{mem, ptr};
 
 use super::cancel::without_cancellation;
 use super::word::thread_word;
-use super::{keeping_errno, load};
+use super::{keeping_errno, load, platform};
 use crate::sync::plain::{AtomicPtr, AtomicUsize};
 
 thread_word! {
     mod identity: *const ();
+
+    /// Not null once `prepare_exit_hook` has set a late key.
+    mod has_set_key: *const ();
 }
 
 /// Names a thread. No later thread gets the same one.
@@ -47,6 +50,8 @@ pub(crate) enum ExitStage {
         allow(dead_code, reason = "a model's readers have no hook")
     )]
     Readers,
+    /// What C has pushed.
+    Pushes,
     /// The heap stack.
     Stack,
     Lanes,
@@ -56,10 +61,28 @@ pub(crate) enum ExitStage {
 static HOOKS: [AtomicPtr<()>; ExitStage::Lanes as usize + 1] =
     [const { AtomicPtr::new(ptr::null_mut()) }; ExitStage::Lanes as usize + 1];
 
-/// Whether [`at_exit`] can succeed. It cannot before load time, nor in a
-/// process that has used up the keys which need no allocation.
+/// The exit key, if a handler may set it. Setting a late key allocates, the first time on each thread.
+fn usable_key() -> Option<libc::pthread_key_t> {
+    load::exit_key()
+        .filter(|&key| key < platform::KEYS_WITHOUT_ALLOCATION || !has_set_key::get().is_null())
+}
+
+/// Whether [`at_exit`] can succeed. It cannot before load time. Nor can it, in a process that
+/// had used up the early keys, before [`prepare_exit_hook`].
 pub(crate) fn has_exit_hook() -> bool {
-    load::exit_key().is_some()
+    usable_key().is_some()
+}
+
+/// Makes [`at_exit`] succeed on this thread even with a late key. No handler may be the caller.
+pub(crate) fn prepare_exit_hook() {
+    if !has_exit_hook() && load::exit_key().is_some_and(set_key) {
+        has_set_key::set(ptr::dangling());
+    }
+}
+
+fn set_key(key: libc::pthread_key_t) -> bool {
+    // SAFETY: the key is live, and its destructor ignores the value.
+    keeping_errno(|| unsafe { libc::pthread_setspecific(key, ptr::dangling()) }) == 0
 }
 
 /// Has `hook` run when the calling thread exits. Returns whether it will.
@@ -70,11 +93,7 @@ pub(crate) fn has_exit_hook() -> bool {
 pub(crate) fn at_exit(stage: ExitStage, hook: fn()) -> bool {
     HOOKS[stage as usize].store(hook as *mut (), Relaxed);
     // A model's threads share one of the system's, and each calls the hook itself.
-    cfg!(tenure_loom_heap)
-        || load::exit_key().is_some_and(|key| {
-            // SAFETY: the key is live, and its destructor ignores the value.
-            keeping_errno(|| unsafe { libc::pthread_setspecific(key, ptr::dangling()) }) == 0
-        })
+    cfg!(tenure_loom_heap) || usable_key().is_some_and(set_key)
 }
 
 /// The exit key's destructor.
@@ -87,4 +106,6 @@ pub(super) extern "C" fn run_exit_hooks(_: *mut c_void) {
             }
         }
     });
+    // The C library is about to free the room for a late key.
+    has_set_key::set(ptr::null());
 }

@@ -17,6 +17,7 @@ static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
     for (kind, arguments) in [
         ("plain", &["--lib", "--bins"][..]),
         ("static-tls", &["--lib", "--features=tenure/static-tls"]),
+        ("optimized", &["--lib", "--config=profile.dev.opt-level=2"]),
     ] {
         let output = Command::new(env!("CARGO"))
             .current_dir(env!("CARGO_MANIFEST_DIR"))
@@ -53,6 +54,8 @@ fn run(program: &str, arguments: &[&str]) -> Outcome {
     let mut child = command
         .current_dir(&*BUILT)
         .args(arguments)
+        // The loader then gives a plug-in dynamic thread-local storage unless it insists.
+        .env("GLIBC_TUNABLES", "glibc.rtld.optional_static_tls=0")
         .stderr(Stdio::piped())
         .spawn()
         .unwrap();
@@ -96,6 +99,17 @@ fn with_static_tls_a_first_call_never_reaches_malloc() {
 fn on_a_prepared_thread_a_first_call_never_reaches_malloc() {
     host(&["prepared-call"], "plain");
     host(&["take-the-low-keys", "prepared-call"], "plain");
+}
+
+#[cfg(target_env = "gnu")]
+#[test]
+fn on_a_prepared_thread_a_call_after_later_loads_never_reaches_malloc() {
+    host(&["later-loads"], "plain");
+}
+
+#[test]
+fn a_fiber_in_a_library_uses_the_thread_that_it_has_moved_to() {
+    host(&["move-fiber"], "optimized");
 }
 
 #[test]

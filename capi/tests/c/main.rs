@@ -171,3 +171,15 @@ fn a_thread_with_a_heap_pushed_exits_after_dlclose() {
     command.env("LIBRARY", library("libtenure_capi.so"));
     passes(command.arg("a_thread_exits_after_dlclose"));
 }
+
+#[test]
+fn a_library_that_gets_a_late_pthread_key_is_as_safe() {
+    for case in [
+        "a_handler_on_a_prepared_thread_never_reaches_malloc",
+        "an_exit_pops_what_the_thread_left",
+    ] {
+        let mut command = program("late_key", Link::Nothing, &[]);
+        command.env("LIBRARY", library("libtenure_capi.so"));
+        passes(command.arg(case));
+    }
+}
