@@ -49,5 +49,7 @@ pub fn run_deferred() -> usize {
     let finalized = object::run_deferred();
     epoch::collect();
     heap::catch_up();
+    // SAFETY: no handler may call this outside a scope.
+    unsafe { heap::release_ended(None) };
     finalized
 }

@@ -262,8 +262,11 @@ impl Heap {
     /// # Safety
     ///
     /// No block of the heap is used, freed or retired during a successful call, or after it.
+    /// A handler that makes the call has not interrupted an allocation from the heap or one within it.
     pub unsafe fn destroy(self) -> Result<(), Self> {
         life::catch_up();
+        // SAFETY: the caller interrupts no allocation from the heap.
+        unsafe { stack::release_ended(Some(self.core())) };
         let core = self.into_core();
         // SAFETY: we have the handle, and the caller gives up the blocks.
         if unsafe { core.try_destroy() } {

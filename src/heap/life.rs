@@ -11,7 +11,6 @@ use super::bump::Cursors;
 use super::lane::LANES;
 use super::record::{HEAPS, HeapCore, Stage, bar};
 use super::retired;
-use super::stack;
 use crate::os::{self, barrier, scope::Scope};
 use crate::space;
 use crate::sync::heap::{note_read, note_write};
@@ -255,8 +254,6 @@ pub(crate) fn catch_up() {
     if !Scope::current().is_normal() {
         return;
     }
-    // SAFETY: no handler may make the calls that come here, outside a scope.
-    unsafe { stack::catch_up() };
     if !UNSWEPT.load(Relaxed).is_null() {
         // ORDERING: Acquire pairs with the Release in `last_sweep`. No model checks it, because
         // the heap's models have no real-time scope, and so never fill the list.

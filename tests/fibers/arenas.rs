@@ -61,7 +61,7 @@ fn an_arena_that_moves_inside_an_eval_keeps_its_values_and_objects() {
         fiber.finish_elsewhere();
         assert_eq!(Arc::strong_count(&witness), 1);
         assert!(allocates_in(Heap::standard()));
-        parent.trim();
+        tenure::signal::run_deferred();
         assert_eq!(parent.stats().held_bytes, 0);
     });
 }

@@ -230,8 +230,18 @@ impl Lists {
         entry.below.set(self.debts.replace(Some(entry)));
     }
 
-    pub(super) fn take_debts(&self) -> Option<&'static Entry> {
-        self.debts.take()
+    /// Takes the debts that `is_chosen` accepts, and returns the first.
+    pub(super) fn take_debts(&self, is_chosen: impl Fn(&Entry) -> bool) -> Option<&'static Entry> {
+        let chosen = Cell::new(None);
+        for debt in Entry::down_from(self.debts.take()) {
+            let list = if is_chosen(debt) {
+                &chosen
+            } else {
+                &self.debts
+            };
+            debt.below.set(list.replace(Some(debt)));
+        }
+        chosen.get()
     }
 }
 
@@ -251,7 +261,7 @@ fn exit() {
         }
         lists.spare_count.set(0);
         Entry::down_from(lists.spares.take()).for_each(Entry::give_back);
-        lists.take_debts()
+        lists.debts.take()
     });
     // SAFETY: an exit interrupts no call that will go on.
     unsafe { Entry::release_all(debts) };

@@ -87,17 +87,27 @@ pub(super) fn review() {
     }
 }
 
-/// Lets go of what entries that ended abroad still hold.
+/// Lets go of what this thread's entries that ended abroad still hold: all of it, or only a heap
+/// and those within it.
 ///
 /// # Safety
 ///
-/// The caller is no handler.
-pub(super) unsafe fn catch_up() {
+/// The caller has interrupted no call that uses any of that.
+pub(crate) unsafe fn release_ended(only: Option<&HeapCore>) {
     review();
-    if !is_frozen() {
-        // SAFETY: so it interrupts no call, and a call uses no such value across a user's code.
-        unsafe { Entry::release_all(lists::edit(Lists::take_debts)) };
+    if is_frozen() {
+        return;
     }
+    let is_chosen = |entry: &Entry| {
+        only.is_none_or(|only| {
+            let is_heap = (entry.keeper.get()).is_some_and(|keeper| ptr::eq(keeper, &HEAP_KEEPER));
+            // SAFETY: such an entry's value is a record, and a debt holds a handle to it.
+            let heap = || unsafe { &*entry.value.get().cast::<HeapCore>() };
+            is_heap && heap().lineage().any(|heap| ptr::eq(heap, only))
+        })
+    };
+    // SAFETY: nor is the caller inside such a call, for none holds a value across a user's code.
+    unsafe { Entry::release_all(lists::edit(|lists| lists.take_debts(is_chosen))) };
 }
 
 /// Gives the calling thread the entries that its next few frames will need.

@@ -1,42 +1,44 @@
 /* Opens the library once the pthread keys that need no allocation are gone. */
 #include <dlfcn.h>
 #include <malloc.h>
+#include <multheap.h>
 #include <signal.h>
+#include <tenure.h>
 
 #include "check.h"
 
-static void *(*hpcreate)(void *);
-static int (*hpdestroy)(void *), (*hppush)(void *), (*hppop)(void);
-static const char *(*hperror)(void);
-static void (*prepare_thread)(void);
-static void *heap;
+#define FOUND(function) ((__typeof__(function) *)dlsym(library, #function))
+
+static void *library;
+static HEAPID heap;
+static __typeof__(hppush) *push;
+static __typeof__(hppop) *pop;
+static __typeof__(hperror) *last_error;
 
 static void open_library(void)
 {
     pthread_key_t key;
     for (int i = 0; i < 40; i++)
         CHECK(pthread_key_create(&key, NULL) == 0);
-    void *library = dlopen(getenv("LIBRARY"), RTLD_NOW);
-    CHECK(library);
-    hpcreate = dlsym(library, "hpcreate");
-    hpdestroy = dlsym(library, "hpdestroy");
-    hppush = dlsym(library, "hppush");
-    hppop = dlsym(library, "hppop");
-    hperror = dlsym(library, "hperror");
-    prepare_thread = dlsym(library, "tenure_prepare_thread");
-    CHECK((heap = hpcreate(NULL)));
+    CHECK((library = dlopen(getenv("LIBRARY"), RTLD_NOW)));
+    push = FOUND(hppush);
+    pop = FOUND(hppop);
+    last_error = FOUND(hperror);
+    _heap_attr attr;
+    FOUND(hpattr)(&attr);
+    CHECK((heap = FOUND(hpcreate)(&attr)));
 }
 
 static void handler(int number)
 {
     (void)number;
-    CHECK(hppush(heap) == 0 && hppop() == 0);
-    CHECK(hppop() == -1 && strstr(hperror(), "heap"));
+    CHECK(push(heap) == 0 && pop() == 0);
+    CHECK(pop() == -1 && strstr(last_error(), "heap"));
 }
 
 static void *take_a_signal(void *unused)
 {
-    prepare_thread();
+    FOUND(tenure_prepare_thread)();
     size_t before = mallinfo2().uordblks;
     raise(SIGUSR1);
     CHECK(mallinfo2().uordblks == before);
@@ -52,7 +54,7 @@ CASE(a_handler_on_a_prepared_thread_never_reaches_malloc)
 
 static void *push_and_exit(void *unused)
 {
-    CHECK(hppush(heap) == 0);
+    CHECK(push(heap) == 0);
     return unused;
 }
 
@@ -60,5 +62,5 @@ CASE(an_exit_pops_what_the_thread_left)
 {
     open_library();
     on_a_thread(push_and_exit, NULL);
-    CHECK(hpdestroy(heap) == 0);
+    CHECK(FOUND(hpdestroy)(heap) == 0);
 }
