@@ -1,12 +1,13 @@
 //! Fibers inside `Arena::eval`.
 
 use std::hint::black_box;
+use std::ptr;
 use std::sync::Arc;
 
 use tenure::{Arena, Finalization, ForeignPtr, Heap};
 
 use crate::support::within;
-use crate::{Fiber, allocates_in, pass_around};
+use crate::{Fiber, allocates_in, elsewhere, pass_around};
 
 #[test]
 fn the_current_heap_under_an_arena_is_one_that_is_still_entered() {
@@ -63,6 +64,27 @@ fn an_arena_that_moves_inside_an_eval_keeps_its_values_and_objects() {
         assert!(allocates_in(Heap::standard()));
         tenure::signal::run_deferred();
         assert_eq!(parent.stats().held_bytes, 0);
+    });
+}
+
+#[test]
+fn a_moved_arena_takes_its_values_from_other_pages_than_the_old_threads_blocks() {
+    const SLICE: usize = 16 << 10;
+    within(|| {
+        let (sender, values) = std::sync::mpsc::sync_channel(1);
+        let arena = Arena::new();
+        let mut fiber = Fiber::start(move |pause| {
+            arena.eval(|| {
+                pause.suspend(());
+                sender.send(ptr::from_mut(arena.alloc(1)).addr()).unwrap();
+                pause.suspend(());
+            });
+        });
+        let fiber = elsewhere(|| (fiber.step(), fiber).1);
+        let block = black_box(Box::new(1));
+        let value = values.recv().unwrap();
+        assert_ne!(ptr::from_ref(&*block).addr() / SLICE, value / SLICE);
+        fiber.finish();
     });
 }
 

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tenure::{ForeignPtr, Queue, realtime, signal};
 
-use crate::support::within;
+use crate::support::{in_child, within};
 use crate::{Fiber, pass_around};
 
 fn waiting_in(queue: Queue) -> Fiber {
@@ -54,6 +54,17 @@ fn a_scope_that_ends_elsewhere_leaves_that_threads_scope_alone() {
             assert!(!finalizes_at_once());
         });
         assert_eq!(queue.drain(), 1);
+    });
+}
+
+#[test]
+fn a_queue_outlives_a_scope_that_ends_elsewhere_until_its_thread_has_caught_up() {
+    in_child(|| {
+        let live = || tenure::__private::library().stats().live_blocks;
+        waiting_in(Queue::new()).finish_elsewhere();
+        let held = live();
+        signal::run_deferred();
+        assert_eq!(live(), held - 1);
     });
 }
 

@@ -26,6 +26,7 @@ static void open_library(void)
     last_error = FOUND(hperror);
     _heap_attr attr;
     FOUND(hpattr)(&attr);
+    attr.flags = HPATTR_SHARED;
     CHECK((heap = FOUND(hpcreate)(&attr)));
 }
 
