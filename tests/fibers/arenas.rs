@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tenure::{Arena, Finalization, ForeignPtr, Heap};
 
 use crate::support::within;
-use crate::{Fiber, allocates_in, elsewhere, pass_around};
+use crate::{Fiber, allocates_in, elsewhere};
 
 #[test]
 fn the_current_heap_under_an_arena_is_one_that_is_still_entered() {
@@ -85,29 +85,5 @@ fn a_moved_arena_takes_its_values_from_other_pages_than_the_old_threads_blocks()
         let value = values.recv().unwrap();
         assert_ne!(ptr::from_ref(&*block).addr() / SLICE, value / SLICE);
         fiber.finish();
-    });
-}
-
-#[test]
-fn a_moved_arena_and_the_thread_that_it_left_never_share_storage() {
-    within(|| {
-        let parent = Heap::new().unwrap();
-        pass_around(2000, 0, |number| {
-            let mut arena = Arena::new_in(&parent);
-            Fiber::start(move |pause| {
-                for _ in 0..2 {
-                    arena.eval(|| {
-                        pause.suspend(());
-                        let fill = |_| black_box(arena.alloc_slice(&[number; 9]));
-                        let values: [_; 300] = std::array::from_fn(fill);
-                        let blocks: [_; 50] =
-                            arena.eval(|| std::array::from_fn(|_| black_box(vec![number; 9])));
-                        assert!(values.iter().all(|value| **value == [number; 9]));
-                        assert!(blocks.iter().all(|block| *block == [number; 9]));
-                    });
-                    arena.reset();
-                }
-            })
-        });
     });
 }

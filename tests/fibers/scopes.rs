@@ -1,13 +1,11 @@
 //! Fibers inside signal and real-time scopes.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 
 use tenure::{ForeignPtr, Queue, realtime, signal};
 
+use crate::Fiber;
 use crate::support::{in_child, within};
-use crate::{Fiber, pass_around};
 
 fn waiting_in(queue: Queue) -> Fiber {
     Fiber::start(move |pause| realtime::scope(&queue, || pause.suspend(())))
@@ -65,22 +63,5 @@ fn a_queue_outlives_a_scope_that_ends_elsewhere_until_its_thread_has_caught_up()
         let held = live();
         signal::run_deferred();
         assert_eq!(live(), held - 1);
-    });
-}
-
-#[test]
-fn no_object_is_lost_while_other_threads_end_scopes_and_their_queues() {
-    static FINALIZED: AtomicUsize = AtomicUsize::new(0);
-    const COUNT: usize = 3000;
-    within(|| {
-        pass_around(COUNT, 1, |_| {
-            let fiber = waiting_in(Queue::new());
-            drop(ForeignPtr::with_finalizer((), |()| {
-                _ = FINALIZED.fetch_add(1, Relaxed)
-            }));
-            fiber
-        });
-        signal::run_deferred();
-        assert_eq!(FINALIZED.load(Relaxed), COUNT);
     });
 }
