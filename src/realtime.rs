@@ -23,7 +23,7 @@ static QUEUE_KEEPER: Keeper = Keeper {
 ///
 /// After [`prepare_thread`](crate::prepare_thread), the library makes a system call here only when
 /// a heap must grow, which one built with `for_signals(true)` and `Growth::Fixed` never does.
-/// A parent's first child, a tracked heap's first object and `into_c` each take a small block from
+/// A parent's first child, a second parent, a tracked heap's first object and `into_c` each take a small block from
 /// the library's own heap, which may grow.
 ///
 /// ```
