@@ -325,7 +325,7 @@ fn a_barrier_covers_what_another_threads_finalizer_retires() {
 }
 
 /// One thread unlinks a raw block and gives it to `dispose`, one reads it, and one collects.
-fn raw_block_against_a_reader(reclaim: Reclaim, dispose: fn(Ptr<usize>)) {
+fn raw_block_against_a_reader(code: Code, reclaim: Reclaim, dispose: fn(Ptr<usize>)) {
     let reclaimed = Arc::new(Outcomes::new());
     let noted = Arc::clone(&reclaimed);
     tenure::model(move || {
@@ -340,7 +340,7 @@ fn raw_block_against_a_reader(reclaim: Reclaim, dispose: fn(Ptr<usize>)) {
             signal::scope(|| dispose(Ptr::new(link.swap(ptr::null_mut(), AcqRel))));
         });
         let reader = Worker::spawn(move || {
-            signal::scope(|| {
+            code.run(|| {
                 let _guard = epoch::pin();
                 let block = Ptr::new(head.load(Acquire));
                 // A second look, where loom may switch threads.
@@ -360,12 +360,14 @@ fn raw_block_against_a_reader(reclaim: Reclaim, dispose: fn(Ptr<usize>)) {
 #[test]
 fn free_on_an_epoch_heap_against_a_reader() {
     // SAFETY: the block is live, and has been unlinked.
-    raw_block_against_a_reader(Reclaim::Epoch, |block| unsafe { tenure::free(block) });
+    raw_block_against_a_reader(Code::Normal, Reclaim::Epoch, |block| unsafe {
+        tenure::free(block)
+    });
 }
 
 #[test]
 fn retire_against_a_reader() {
     // SAFETY: the block is live, and has been unlinked.
     let retire = |block| unsafe { epoch::retire(block) }.unwrap();
-    raw_block_against_a_reader(Reclaim::Immediate, retire);
+    raw_block_against_a_reader(Code::Handler, Reclaim::Immediate, retire);
 }

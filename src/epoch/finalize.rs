@@ -187,7 +187,7 @@ impl Work {
     fn run_from(mut self, first: Retired) {
         let mut next = Some(first);
         while let Some(value) = next {
-            let release = Release::begin(value);
+            let release = Releasing::begin(value);
             if !object::may_run_now() {
                 // The value's finalizers were postponed, so it is unfinished until they have run.
                 return object::defer(move || {
@@ -200,7 +200,7 @@ impl Work {
         }
     }
 
-    fn end(&mut self, release: Release) {
+    fn end(&mut self, release: Releasing) {
         let debts = release.end();
         in_library(|| self.debts.extend(debts));
     }
@@ -212,7 +212,10 @@ impl Work {
     /// Releases one value, and leaves what that retires for the caller to gather.
     /// The caller has checked that finalizers are not being postponed.
     pub(super) fn release_one(&mut self) {
-        self.ripe.pop_front().map(Release::begin).map(Release::end);
+        self.ripe
+            .pop_front()
+            .map(Releasing::begin)
+            .map(Releasing::end);
     }
 }
 
@@ -236,7 +239,7 @@ fn ripe_orphans() -> Vec<CellId> {
 }
 
 /// A value that has been let go, and that is pending and unfinished until this ends.
-struct Release {
+struct Releasing {
     // Fields drop in order, so whoever sees the value finished also sees it uncounted.
     pending: Counted,
     frame: Entered,
@@ -250,7 +253,7 @@ impl Drop for Counted {
     }
 }
 
-impl Release {
+impl Releasing {
     /// `value` was gathered, or was retired with no thread pinned.
     fn begin(value: Retired) -> Self {
         let release = Self {

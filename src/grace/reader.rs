@@ -63,8 +63,7 @@ impl Reader {
             self.period.swap(period, SeqCst);
             crate::sync::plain::compiler_fence(SeqCst);
         } else {
-            // ORDERING: Release as in `withdraw`, for a scan may read this store in place of that
-            // one. No model can fail without it, because loom lets the fences order the threads.
+            // ORDERING: Release as in `withdraw`, for a scan may read this store in place of that one.
             self.period.store(period, Release);
             // ORDERING: SeqCst pairs with the fence in `fence_before_scan`.
             fence(SeqCst);
@@ -103,10 +102,11 @@ impl Crowd {
         let since = |(empty_at, is_empty): (&AtomicU64, bool)| {
             if is_empty {
                 // ORDERING: Release pairs with the Acquire below, and passes on what `poll` saw.
+                // No model can fail without it, because none has two readers and two scanners.
                 empty_at.store(now, Release);
                 return now;
             }
-            // ORDERING: Acquire pairs with the Release above.
+            // ORDERING: Acquire pairs with the Release above. No model can fail without it, as there.
             empty_at.load(Acquire)
         };
         self.empty_at.iter().zip(is_empty).map(since).min()

@@ -170,7 +170,8 @@ impl List {
     }
 
     fn take(&self) -> Option<Chain> {
-        // ORDERING: Acquire pairs with the Release in `push`.
+        // ORDERING: Acquire pairs with the Release in `push`. No model can fail without it, because
+        // the scan's fence also comes between this and the first use of a link.
         (self.top.load(Relaxed) != END).then(|| Chain(self.top.swap(END, Acquire)))
     }
 

@@ -396,7 +396,8 @@ impl Hold {
         }
         let release =
             |state: State| (!state.has(State::ADDED_TO)).then(|| state.minus(State::HOLD));
-        // ORDERING: Release as in `Object::release`.
+        // ORDERING: Release as in `Object::release`. No model can fail without it, because plain
+        // data has no drop in which loom could see a race.
         let Some(before) = object.state().update(Release, release) else {
             return false;
         };

@@ -245,9 +245,12 @@ fn a_fixed_epoch_heap_for_signals_reclaims_without_a_system_call() {
     in_child(|| {
         let fixed = epoch_heap().initial(MIB).growth(Growth::Fixed);
         let fixed = fixed.for_signals(true).build().unwrap();
-        // Freeing this block would unmap it.
-        let (other, queue) = (epoch_heap().build().unwrap(), Queue::new());
-        realtime::scope(&queue, || churn(&other, 64 * MIB));
+        // Freeing this block would take its lane from the sleeper, with a system call.
+        let _sleeper = Sleeper::after(|| {
+            let other = epoch_heap().build().unwrap();
+            realtime::scope(&Queue::new(), || churn(&other, 8 * MIB));
+            other
+        });
 
         forbid_system_calls();
         signal::scope(|| (0..5000).for_each(|_| churn(&fixed, 1000)));
