@@ -43,7 +43,8 @@ impl Ticket {
     /// Begins a grace period for all that the caller has unlinked.
     pub(crate) fn new() -> Self {
         // ORDERING: Release pairs with the Acquire in `horizon`, and with the fence of a reader
-        // that pins in the new period. Both then see the unlinking.
+        // that pins in the new period. Both then see the unlinking. No model can fail without it,
+        // because loom switches to that reader only after the scan's fence, which orders them too.
         Self(PERIOD.now.fetch_add(1, Release) + 1)
     }
 
