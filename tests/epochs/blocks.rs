@@ -1,6 +1,7 @@
 //! Raw blocks: `epoch::retire`, and heaps on which every free is a retirement.
 
 use std::alloc::Layout;
+use std::sync::atomic::{AtomicPtr, Ordering::SeqCst};
 use std::{iter, slice, thread};
 
 use tenure::epoch::{self, Pending};
@@ -188,5 +189,42 @@ fn retiring_spares_all_of_a_blocks_usable_size() {
         }
         drain();
         heap.validate().unwrap();
+    });
+}
+
+#[test]
+fn frees_that_reclaim_spare_the_blocks_of_other_threads_readers() {
+    alone(|| {
+        let heap = epoch_heap();
+        let latest = AtomicPtr::new(filled(&heap, 64, 0).unwrap().as_raw());
+        let read_and_replace = |byte: u8| {
+            let guard = epoch::pin();
+            let seen = Ptr::new(latest.load(SeqCst));
+            let new = filled(&heap, 64, byte).unwrap();
+            // SAFETY: we were pinned before we found `seen`, and the swap unlinks what we free.
+            unsafe {
+                let first = seen.read();
+                tenure::free(Ptr::new(latest.swap(new.as_raw(), SeqCst)));
+                if byte == 0 {
+                    thread::yield_now();
+                }
+                assert!(is_filled(seen, 64, first));
+            }
+            drop(guard);
+        };
+        thread::scope(|scope| {
+            for _ in 0..4 {
+                scope.spawn(|| {
+                    (0..=u8::MAX)
+                        .cycle()
+                        .take(20_000)
+                        .for_each(read_and_replace)
+                });
+            }
+        });
+        // SAFETY: no other thread is left.
+        unsafe { tenure::free(Ptr::new(latest.into_inner())) };
+        drain();
+        assert_eq!(heap.stats().live_blocks, 0);
     });
 }

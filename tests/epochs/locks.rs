@@ -70,7 +70,8 @@ fn a_finalizer_added_after_the_value_left_is_not_run_by_another_cell() {
 
 #[test]
 fn every_kind_of_write_finalizes_what_its_own_cell_left() {
-    let writes: [fn(AtomicOptionForeignPtr<usize>) -> Option<AtomicOptionForeignPtr<usize>>; 4] = [
+    type Cell = AtomicOptionForeignPtr<usize>;
+    let writes: [fn(Cell) -> Option<Cell>; 4] = [
         |cell| cell.store(Some(ForeignPtr::new(1))).ok().map(|()| cell),
         |cell| cell.update(|_| None).ok().map(|_| cell),
         |cell| cell.take().is_none().then_some(cell),
