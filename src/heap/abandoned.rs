@@ -47,6 +47,7 @@ impl Lane {
             // ORDERING: Release pairs with the Acquire in `adopt`, which then sees the stock.
             // Acquire pairs with the Release in `Ticket::request`: after the request of the heap's
             // last sweep we see its stage, and before it the sweep will see the sentinel.
+            // No model can fail without the Acquire, for with a barrier that sweep gets the lane anyway.
             let swapped = self.owner.fetch_update(AcqRel, Acquire, |word| {
                 (is_ours(word) && heap.stage() == Stage::Live).then(|| anchor.sentinel())
             });

@@ -315,7 +315,8 @@ impl Ticket {
         static ISSUED: AtomicUsize = AtomicUsize::new(LAST_TICKET - 1);
         let mut asked = None;
         // ORDERING: Acquire pairs with the Release in `bind`. Release pairs with the Acquire in
-        // `try_abandon`, which then sees the heap's stage.
+        // `try_abandon`, which then sees the heap's stage. No model can fail without the Release,
+        // for it matters only where there is no barrier.
         let _ = lane.owner.fetch_update(AcqRel, Acquire, |word| {
             asked = addressee(word);
             let index = asked?.place.index() as usize;

@@ -74,6 +74,19 @@ fn fails_no_allocation_that_needs_the_lanes_blocks() {
 }
 
 #[test]
+fn shows_the_lanes_stock_to_whoever_adopts_it() {
+    check(2, || {
+        let heap = Heap::builder().limit(1 << 20).build().unwrap();
+        let first = Block::new(&heap, SMALL);
+        let next = spawn_with(&heap, |heap| Block::new(heap, SMALL).free());
+        first.free();
+        rig::exit_thread();
+        next.join().unwrap();
+        assert_live(&heap, 0);
+    });
+}
+
+#[test]
 fn abandons_no_lane_of_a_heap_that_loses_its_last_handle() {
     check(3, || {
         let heap = tight_heap();
