@@ -124,6 +124,10 @@ extern "C" fn tenure_arena_reset(token: Token) -> c_int {
 }
 
 #[unsafe(no_mangle)]
+#[allow(
+    clippy::result_large_err,
+    reason = "the closure never hands the arena back"
+)]
 extern "C" fn tenure_arena_destroy(token: Token) -> c_int {
     status(|| {
         ARENAS

@@ -56,7 +56,8 @@ fn leaf(address: usize) -> Option<&'static Leaf> {
 #[cfg_attr(tenure_optimized, inline(always))]
 pub(crate) fn entry(address: usize) -> Option<&'static Entry> {
     // An offset in bytes, unlike an index, lets the instructions that read the entry do the sum.
-    let offset = address / (SLICE / size_of::<Entry>()) & ((LEAF_SLICES - 1) * size_of::<Entry>());
+    let offset =
+        (address / (SLICE / size_of::<Entry>())) & ((LEAF_SLICES - 1) * size_of::<Entry>());
     // SAFETY: the offset is that of one of the leaf's entries.
     Some(unsafe { &*leaf(address)?.entries.as_ptr().byte_add(offset) })
 }
