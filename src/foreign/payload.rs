@@ -154,15 +154,22 @@ pub(super) unsafe fn draft_in<P: Payload>(
 #[inline(always)]
 #[track_caller]
 pub(crate) unsafe fn draft_in_default_heap<P: Payload>(payload: P) -> Draft<P> {
-    // SAFETY: the default heap's handle is alive, and so is the library's.
-    let drafted = unsafe {
-        match Draft::<P>::new(heap::default_core(), 0) {
-            Err(error) => match heap_for_panics() {
-                Some(heap) => Draft::new_slowly(heap, 0),
-                None => Err(error),
-            },
-            drafted => drafted,
+    #[cold]
+    #[inline(never)]
+    #[track_caller]
+    fn slowly<P: Payload>() -> Result<Draft<P>, AllocError> {
+        // SAFETY: the default heap's handle is alive, and so is the library's.
+        unsafe {
+            match Draft::new_slowly(heap::default_core(), 0) {
+                Err(error) => Draft::new_slowly(heap_for_panics().ok_or(error)?, 0),
+                drafted => drafted,
+            }
         }
+    }
+
+    let drafted = match Draft::<P>::try_new(heap::unreviewed_default(), 0) {
+        Some(draft) => Ok(draft),
+        None => slowly(),
     };
     match drafted {
         Ok(draft) => {

@@ -73,5 +73,7 @@ pub(crate) use life::catch_up;
 pub(crate) use record::HeapCore;
 pub(crate) use resize::alloc_beside;
 pub(crate) use sheet::{Room, Slot};
-pub(crate) use stack::{Frame, Keeper, default_core, in_library, release_ended};
+pub(crate) use stack::{
+    Frame, Keeper, default_core, in_library, release_ended, unreviewed_default,
+};
 pub(crate) use stats::snapshots;

@@ -74,14 +74,22 @@ impl<P: Payload> Draft<P> {
     #[inline(always)]
     #[track_caller]
     pub(crate) unsafe fn new(heap: &'static HeapCore, tail: usize) -> Result<Self, AllocError> {
-        let layout = layout_of::<P>(0, tail).ok().filter(|_| !heap.is_tracked());
-        // SAFETY: the block starts with room for a header. The other condition is our own.
-        unsafe {
-            match layout.and_then(|(layout, _)| heap.try_alloc_object(layout)) {
-                Some((block, home)) => Ok(Self::at(block.cast(), false, home)),
-                None => Self::new_slowly(heap, tail),
-            }
+        match Self::try_new(heap, tail) {
+            Some(draft) => Ok(draft),
+            // SAFETY: the condition is our own.
+            None => unsafe { Self::new_slowly(heap, tail) },
         }
+    }
+
+    /// Like [`Self::new`], if the heap asks for no extras and this thread has a block of it at hand.
+    #[inline(always)]
+    pub(crate) fn try_new(heap: &'static HeapCore, tail: usize) -> Option<Self> {
+        let (layout, _) = layout_of::<P>(0, tail)
+            .ok()
+            .filter(|_| !heap.is_tracked())?;
+        let (block, home) = heap.try_alloc_object(layout)?;
+        // SAFETY: the block starts with room for a header.
+        Some(unsafe { Self::at(block.cast(), false, home) })
     }
 
     /// # Safety

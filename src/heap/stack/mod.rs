@@ -36,7 +36,7 @@ static HEAP_KEEPER: Keeper = Keeper {
 
 /// The default heap for a fast path. It has a handle, but its entry may have ended abroad.
 #[inline(always)]
-pub(super) fn unreviewed_default() -> &'static HeapCore {
+pub(crate) fn unreviewed_default() -> &'static HeapCore {
     // SAFETY: the word always points at a record, and records are never unmapped.
     unsafe { &*default::get() }
 }
