@@ -20,7 +20,7 @@ use super::stack::{self, Frame};
 use super::standard::STANDARD_HANDLE;
 use super::stats::HeapStats;
 use super::thread::Thread;
-use super::{life, resize};
+use super::{life, resize, retired};
 use crate::os::scope::Scope;
 use crate::ptr::Ptr;
 use crate::space;
@@ -151,8 +151,8 @@ impl Heap {
     /// Calls nest, and a panic restores the outer heap. Under [`Tenure`](crate::Tenure),
     /// std's collections allocate here too, but a panic's payload and backtrace do not.
     ///
-    /// The default heap is the thread's. While a stackful coroutine is suspended in `body`, it stays
-    /// the default of the thread that entered, so enter around each resume instead.
+    /// The default heap is the thread's. While a stackful coroutine is suspended in `body`, this heap
+    /// stays the default of the thread that entered. So enter around each resume, and not inside.
     #[inline]
     pub fn enter<R>(&self, body: impl FnOnce() -> R) -> R {
         // SAFETY: `self` is a handle, and the frame ends with this call.
@@ -186,6 +186,7 @@ impl Heap {
     /// The heap keeps its initial memory, its area, and all that it retains.
     pub fn trim(&self) {
         life::catch_up();
+        retired::reclaim_for(self.core());
         EXITS.between(|| {
             self.core().finish_exits();
             self.core().sweep(|_| {})
@@ -267,6 +268,9 @@ impl Heap {
         life::catch_up();
         // SAFETY: the caller interrupts no allocation from the heap.
         unsafe { stack::release_ended(Some(self.core())) };
+        if self.core().has_retired() {
+            retired::reclaim_for(self.core());
+        }
         let core = self.into_core();
         // SAFETY: we have the handle, and the caller gives up the blocks.
         if unsafe { core.try_destroy() } {

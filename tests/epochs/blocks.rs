@@ -228,3 +228,22 @@ fn frees_that_reclaim_spare_the_blocks_of_other_threads_readers() {
         assert_eq!(heap.stats().live_blocks, 0);
     });
 }
+
+#[test]
+fn trim_and_destroy_free_what_a_reader_held_back_until_the_heap_went_idle() {
+    alone(|| {
+        let idle_heap = || {
+            let (heap, _reader) = (epoch_heap(), Sleeper::after(epoch::pin));
+            // SAFETY: each block is live, and is freed once.
+            (0..1000).for_each(|_| unsafe { tenure::free(filled(&heap, 256, 1).unwrap()) });
+            assert_eq!(epoch::pending().count, 1000);
+            heap
+        };
+        let trimmed = idle_heap();
+        trimmed.trim();
+        assert_eq!(trimmed.stats().held_bytes, 0);
+        // SAFETY: no block is live.
+        unsafe { idle_heap().destroy() }.unwrap();
+        assert_eq!(epoch::pending(), Pending::default());
+    });
+}
