@@ -50,6 +50,6 @@ pub fn run_deferred() -> usize {
     epoch::collect();
     heap::catch_up();
     // SAFETY: no handler may call this outside a scope.
-    unsafe { heap::release_ended(None) };
+    unsafe { heap::release_ended() };
     finalized
 }

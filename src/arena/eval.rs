@@ -8,7 +8,7 @@ use core::ptr;
 use std::alloc::handle_alloc_error;
 
 use super::Arena;
-use crate::heap::{Cursors, Frame, Heap, HeapCore, ValueCursor, in_library};
+use crate::heap::{Frame, Heap, HeapCore, ValueCursor};
 use crate::os::thread::ThreadId;
 
 /// The evals that are open on an arena's present heap.
@@ -90,20 +90,8 @@ impl Arena {
         let fresh =
             Heap::for_arena(&parent).unwrap_or_else(|_| handle_alloc_error(Layout::new::<Self>()));
         let former = self.heap.replace(fresh);
-        in_library(|| self.former_heaps.borrow_mut().push(former));
+        self.former_heaps.borrow_mut().add(former);
         self.evals.set(None);
         self.for_values_in_eval.swap(&ValueCursor::empty());
-    }
-
-    /// Lets go of the former heaps in which no block lives. The last handle gives their pages back.
-    pub(super) fn release_former_heaps(&mut self) {
-        self.former_heaps.get_mut().retain(|heap| {
-            if heap.core().is_sole_handle() {
-                // SAFETY: an entry that ended abroad holds a handle while its thread may use the
-                // cursors. `&mut self` shows that every eval has ended, and no value is borrowed.
-                unsafe { Cursors::of(heap.core()).recycle(0) };
-            }
-            heap.core().has_counted_blocks()
-        });
     }
 }

@@ -3,6 +3,7 @@
 #[cfg(doctest)]
 mod compile_fail;
 mod eval;
+mod former;
 mod stats;
 mod values;
 
@@ -12,10 +13,11 @@ use core::fmt;
 use core::ptr::NonNull;
 use std::alloc::handle_alloc_error;
 
-use crate::heap::{AllocError, Cursors, Heap, Room, ValueCursor, in_library};
+use crate::heap::{AllocError, Cursors, Heap, Room, ValueCursor};
 use crate::object::{Finalization, FinalizeAllError};
 pub(crate) use eval::Eval;
 use eval::Evals;
+use former::FormerHeaps;
 pub use stats::ArenaStats;
 use stats::Peaks;
 use values::Owed;
@@ -55,8 +57,7 @@ const DEFAULT_ROOM: Room = Room {
 pub struct Arena {
     /// The arena's own heap, which users never see.
     heap: RefCell<Heap>,
-    /// The heaps that it has [moved out of](eval), oldest first.
-    former_heaps: RefCell<Vec<Heap>>,
+    former_heaps: RefCell<FormerHeaps>,
     evals: Cell<Option<Evals>>,
     /// Both are always good: `end_frame` replaces the first as soon as it has recycled the pages.
     /// An eval swaps it with the second, which is empty, so that a value's slow path can check
@@ -158,9 +159,11 @@ impl Arena {
     fn end_frame(&mut self, kept_pages: usize) {
         self.peaks = self.stats().peaks();
         self.drop_values();
-        self.release_former_heaps();
         // SAFETY: `&mut self` shows that no value is borrowed, and that no `eval` is running.
-        unsafe { self.cursors().recycle(kept_pages) };
+        unsafe {
+            self.former_heaps.get_mut().prune();
+            self.cursors().recycle(kept_pages);
+        }
         self.for_values = self.cursors().value_cursor();
         if kept_pages > 0 {
             // Every page may have been set aside. If this fails, the next allocation reports it.
@@ -176,12 +179,8 @@ impl Arena {
     /// As for [`Heap::finalize_all`].
     pub fn finalize_all(&self) -> Result<Finalization, FinalizeAllError> {
         let own = self.heap.borrow().clone();
-        if self.former_heaps.borrow().is_empty() {
-            return own.finalize_all();
-        }
-        let mut heaps = in_library(|| [&self.former_heaps.borrow()[..], &[own]].concat());
-        heaps.reverse();
-        Heap::finalize_each(&heaps)
+        let heaps = self.former_heaps.borrow().with(&own);
+        Heap::finalize_each(heaps.as_deref().unwrap_or(core::slice::from_ref(&own)))
     }
 
     /// What the arena holds now, and the most that a frame has needed.

@@ -267,7 +267,7 @@ impl Heap {
     pub unsafe fn destroy(self) -> Result<(), Self> {
         life::catch_up();
         // SAFETY: the caller interrupts no allocation from the heap.
-        unsafe { stack::release_ended(Some(self.core())) };
+        unsafe { stack::release_ended_in(self.core()) };
         if self.core().has_retired() {
             retired::reclaim_for(self.core());
         }

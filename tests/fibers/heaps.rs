@@ -144,3 +144,26 @@ fn heaps_of_fibers_that_always_finish_elsewhere_do_not_pile_up() {
         });
     });
 }
+
+#[test]
+fn nor_do_they_pile_up_inside_an_enter_around_each_resume() {
+    in_child(|| {
+        let outer = Heap::new().unwrap();
+        let before = tenure::usage().heaps.len();
+        for _ in 0..100 {
+            let heap = Heap::new().unwrap();
+            outer.enter(|| waiting_in(heap)).finish_elsewhere();
+        }
+        assert!(tenure::usage().heaps.len() < before + 5);
+    });
+}
+
+#[test]
+fn a_heap_that_was_left_elsewhere_can_be_destroyed_inside_another() {
+    within(|| {
+        let heap = Heap::new().unwrap();
+        waiting_in(heap.clone()).finish_elsewhere();
+        // SAFETY: no block of the heap is live.
+        Heap::standard().enter(|| unsafe { heap.destroy() }.unwrap());
+    });
+}

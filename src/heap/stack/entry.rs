@@ -32,7 +32,7 @@ pub(crate) struct Keeper {
     pub(crate) release: unsafe fn(NonNull<()>),
 }
 
-#[repr(align(128))]
+#[repr(align(64))]
 pub(super) struct Entry {
     state: AtomicU8,
     place: Place,
@@ -47,8 +47,6 @@ pub(super) struct Entry {
     pub(super) diverts_panics: Flag,
     pub(super) below: Link<Entry>,
     pub(super) above: Link<Entry>,
-    /// Entries that ended abroad and left the stack before this one began, linked by `below`.
-    pub(super) debts: Link<Entry>,
 }
 
 // SAFETY: every field is an atomic for which zero is valid.
@@ -104,9 +102,7 @@ impl Entry {
     /// The value is still alive, and this is the entry's only end.
     #[cold]
     pub(super) unsafe fn end_abroad(&'static self) {
-        let debts = self.debts.get();
-        // SAFETY: the value is alive. A deserted entry is on no stack. As for the debts, their
-        // thread began this entry in a fiber, so in no handler, and so inside no call of ours.
+        // SAFETY: the value is alive. A deserted entry is on no stack.
         unsafe {
             if let Some((keeper, value)) = self.kept() {
                 (keeper.retain)(value);
@@ -117,7 +113,6 @@ impl Entry {
                 Self::note_noticed();
                 self.release();
             }
-            Self::release_all(debts);
         }
     }
 
@@ -134,21 +129,13 @@ impl Entry {
     /// # Safety
     ///
     /// The entry ended abroad and is on no stack, and no call is using its value.
-    unsafe fn release(&'static self) {
+    pub(super) unsafe fn release(&'static self) {
         let kept = self.kept();
         self.give_back();
         if let Some((keeper, value)) = kept {
             // SAFETY: `end_abroad` retained it.
             unsafe { (keeper.release)(value) };
         }
-    }
-
-    /// # Safety
-    ///
-    /// As for [`Self::release`], for each entry from `first` down.
-    pub(super) unsafe fn release_all(first: Option<&'static Self>) {
-        // SAFETY: the caller's conditions are the same.
-        Self::down_from(first).for_each(|entry| unsafe { entry.release() });
     }
 
     /// It reads each link before it yields the entry that holds it.

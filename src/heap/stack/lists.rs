@@ -6,13 +6,12 @@
 //!   frozen leaves them alone.
 //! - Unless the thread is frozen, its default heap is the newest heap or arena on the lists,
 //!   and its scope is the newest scope.
-//! - An entry that ended abroad becomes a *debt* when it leaves its list. A call that a handler
-//!   interrupted may still be using its value, so it is released only from normal code.
 
 use core::cell::Cell;
 use core::ptr;
 use core::sync::atomic::Ordering::SeqCst;
 
+use super::debts::Debts;
 use super::entry::{self, Entry};
 use crate::heap::standard::STANDARD;
 use crate::heap::thread::{default, frozen};
@@ -45,7 +44,10 @@ pub(super) struct Lists {
     made: Cell<usize>,
     /// Reviews since the last one that looked at whole lists.
     reviews: Cell<usize>,
-    debts: Head,
+    /// Those of heaps and arenas, which any handler may release, and those of scopes.
+    debts: [Debts; 2],
+    /// The order of the newest entry that is known to have ended abroad.
+    newest_abroad: Cell<usize>,
     spares: Head,
     spare_count: Cell<usize>,
     /// How many spares the thread may keep. None unless its exit will give them back.
@@ -59,7 +61,8 @@ local! {
         length: Cell::new(0),
         made: Cell::new(0),
         reviews: Cell::new(0),
-        debts: Cell::new(None),
+        debts: [const { Debts::new() }; 2],
+        newest_abroad: Cell::new(0),
         spares: Cell::new(None),
         spare_count: Cell::new(0),
         most_spares: Cell::new(0),
@@ -95,6 +98,12 @@ pub(super) fn newest(kind: Kind) -> Option<&'static Entry> {
 /// The entry that gives a thread that is not frozen its default heap.
 pub(super) fn of_default() -> Option<&'static Entry> {
     LISTS.with(Lists::of_default)
+}
+
+/// A hint, since a handler may change the answer.
+#[inline(always)]
+pub(super) fn has_due_debt(kind: Kind) -> bool {
+    LISTS.with(|lists| (lists.debts(kind).oldest()).is_some_and(|debt| lists.is_due(debt)))
 }
 
 impl Lists {
@@ -133,7 +142,6 @@ impl Lists {
         };
         fill(entry);
         entry.order.set(self.made.replace(self.made.get() + 1));
-        entry.debts.set(self.debts.take());
         entry.above.set(None);
         entry.below.set(self.newest(kind));
         if let Some(below) = self.newest(kind) {
@@ -165,18 +173,7 @@ impl Lists {
     #[inline(always)]
     pub(super) fn end(&self, kind: Kind, entry: &'static Entry) {
         self.unlink(kind, entry);
-        if let Some(debts) = entry.debts.get() {
-            self.take_back(debts);
-        }
         self.keep_spare(entry);
-    }
-
-    #[cold]
-    fn take_back(&self, older: &'static Entry) {
-        match Entry::down_from(self.debts.get()).last() {
-            Some(oldest) => oldest.below.set(Some(older)),
-            None => self.debts.set(Some(older)),
-        }
     }
 
     #[inline(always)]
@@ -213,11 +210,15 @@ impl Lists {
         let reviews = self.reviews.get() + 1;
         let is_whole = reviews * ENTRIES_PER_REVIEW >= self.length.get();
         self.reviews.set(if is_whole { 0 } else { reviews });
+        self.take_off_ended(is_whole);
+    }
+
+    pub(super) fn take_off_ended(&self, is_whole: bool) {
         for kind in KINDS {
             for entry in Entry::down_from(self.newest(kind)) {
                 if !entry.is_open() {
                     self.unlink(kind, entry);
-                    self.owe(entry);
+                    self.owe(kind, entry);
                 } else if !is_whole {
                     break;
                 }
@@ -225,23 +226,31 @@ impl Lists {
         }
     }
 
-    fn owe(&self, entry: &'static Entry) {
+    fn owe(&self, kind: Kind, entry: &'static Entry) {
         Entry::note_noticed();
-        entry.below.set(self.debts.replace(Some(entry)));
+        (self.newest_abroad).set(self.newest_abroad.get().max(entry.order.get()));
+        if entry.keeper.get().is_none() {
+            return entry.give_back();
+        }
+        entry.order.set(self.made.get());
+        self.debts(kind).add(entry);
     }
 
-    /// Takes the debts that `is_chosen` accepts, and returns the first.
-    pub(super) fn take_debts(&self, is_chosen: impl Fn(&Entry) -> bool) -> Option<&'static Entry> {
-        let chosen = Cell::new(None);
-        for debt in Entry::down_from(self.debts.take()) {
-            let list = if is_chosen(debt) {
-                &chosen
-            } else {
-                &self.debts
-            };
-            debt.below.set(list.replace(Some(debt)));
-        }
-        chosen.get()
+    #[inline(always)]
+    pub(super) fn debts(&self, kind: Kind) -> &Debts {
+        &self.debts[usize::from(kind == Kind::Scope)]
+    }
+
+    /// Whether no call can still be using a debt's value.
+    #[inline(always)]
+    pub(super) fn is_due(&self, debt: &Entry) -> bool {
+        debt.order.get() <= self.newest_abroad.get()
+    }
+
+    pub(super) fn take_all_debts(&self) -> Debts {
+        let taken = Debts::new();
+        (self.debts.iter()).for_each(|debts| debts.take(&taken, |_| Some(true)));
+        taken
     }
 }
 
@@ -254,15 +263,15 @@ fn exit() {
         // A fiber may end a deserted entry at once, so not even a handler may still use one.
         lists.publish();
         lists.length.set(0);
-        for entry in open.into_iter().flat_map(Entry::down_from) {
-            if entry.desert() {
-                lists.owe(entry);
+        for (kind, newest) in KINDS.into_iter().zip(open) {
+            for entry in Entry::down_from(newest).filter(|entry| entry.desert()) {
+                lists.owe(kind, entry);
             }
         }
         lists.spare_count.set(0);
         Entry::down_from(lists.spares.take()).for_each(Entry::give_back);
-        lists.debts.take()
+        lists.take_all_debts()
     });
     // SAFETY: an exit interrupts no call that will go on.
-    unsafe { Entry::release_all(debts) };
+    unsafe { debts.release() };
 }

@@ -6,6 +6,7 @@
 //! An entry that ends abroad makes its thread's next allocation leave the fast path. The slow
 //! paths then [`review`] the stack, and take the entry off it.
 
+mod debts;
 mod entry;
 mod lists;
 
@@ -17,6 +18,7 @@ use super::standard::{LIBRARY, STANDARD};
 use super::thread::{default, frozen};
 use crate::os::scope::{self, Scope};
 use crate::os::thread::ThreadId;
+use debts::Debts;
 use entry::Entry;
 pub(crate) use entry::Keeper;
 use lists::{Kind, Lists, is_frozen};
@@ -87,27 +89,66 @@ pub(super) fn review() {
     }
 }
 
-/// Lets go of what this thread's entries that ended abroad still hold: all of it, or only a heap
-/// and those within it.
+/// Lets go of what this thread's entries that ended abroad still hold.
 ///
 /// # Safety
 ///
-/// The caller has interrupted no call that uses any of that.
-pub(crate) unsafe fn release_ended(only: Option<&HeapCore>) {
-    review();
-    if is_frozen() {
+/// The caller is no handler.
+pub(crate) unsafe fn release_ended() {
+    // SAFETY: so it has interrupted no call, and no call holds such a value across a user's code.
+    unsafe { release_debts(Lists::take_all_debts) };
+}
+
+/// Like [`release_ended`], for a heap to which the caller has a handle, and those within it.
+///
+/// # Safety
+///
+/// The caller has interrupted no call that uses one of them.
+pub(super) unsafe fn release_ended_in(heap: &HeapCore) {
+    let mut other_handles = heap.handles.load(Relaxed) - 1;
+    if other_handles == 0 {
         return;
     }
-    let is_chosen = |entry: &Entry| {
-        only.is_none_or(|only| {
-            let is_heap = (entry.keeper.get()).is_some_and(|keeper| ptr::eq(keeper, &HEAP_KEEPER));
-            // SAFETY: such an entry's value is a record, and a debt holds a handle to it.
-            let heap = || unsafe { &*entry.value.get().cast::<HeapCore>() };
-            is_heap && heap().lineage().any(|heap| ptr::eq(heap, only))
-        })
+    let choose = |debt: &Entry| {
+        // SAFETY: such a debt's value is a record, and it holds a handle.
+        let held = unsafe { &*debt.value.get().cast::<HeapCore>() };
+        other_handles = other_handles.checked_sub(ptr::eq(held, heap).into())?;
+        let is_within = held.lineage().any(|outer| ptr::eq(outer, heap));
+        (is_within || other_handles > 0).then_some(is_within)
     };
-    // SAFETY: nor is the caller inside such a call, for none holds a value across a user's code.
-    unsafe { Entry::release_all(lists::edit(|lists| lists.take_debts(is_chosen))) };
+    // SAFETY: the caller's condition is the same.
+    unsafe { release_debts(|lists| take_debts(lists, Kind::Heap, choose)) };
+}
+
+/// # Safety
+///
+/// No call is using the values of the debts that `take` gives.
+unsafe fn release_debts(take: impl FnOnce(&Lists) -> Debts) {
+    if !is_frozen() {
+        let debts = lists::edit(|lists| {
+            if entry::is_any_unnoticed() {
+                lists.take_off_ended(true);
+            }
+            take(lists)
+        });
+        // SAFETY: the caller's condition is the same.
+        unsafe { debts.release() };
+    }
+}
+
+fn take_debts(lists: &Lists, kind: Kind, choose: impl FnMut(&Entry) -> Option<bool>) -> Debts {
+    let taken = Debts::new();
+    lists.debts(kind).take(&taken, choose);
+    taken
+}
+
+/// Releases the debts that are due, of a kind that the caller is entering. So a handler,
+/// which begins no real-time scope, drops no queue.
+#[cold]
+fn release_due(kind: Kind) {
+    let take = |lists: &Lists| take_debts(lists, kind, |debt| lists.is_due(debt).then_some(true));
+    // SAFETY: no call is using the value of a debt that is due.
+    unsafe { lists::edit(take).release() };
 }
 
 /// Gives the calling thread the entries that its next few frames will need.
@@ -217,10 +258,11 @@ impl Frame {
             entry.keeper.set(keeper);
             entry.diverts_panics.set(diverts_panics);
         };
-        Self(Stay::Listed(
-            kind,
-            lists::edit(|lists| lists.push(kind, fill)),
-        ))
+        if keeper.is_some() && lists::has_due_debt(kind) && Scope::current().is_normal() {
+            release_due(kind);
+        }
+        let entry = lists::edit(|lists| lists.push(kind, fill));
+        Self(Stay::Listed(kind, entry))
     }
 }
 
