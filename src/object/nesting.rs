@@ -87,7 +87,7 @@ struct Entry {
 }
 
 /// How much of a coroutine's stack may lie between one level and the next.
-const REACH: usize = 256 << 10;
+pub(crate) const REACH: usize = 256 << 10;
 
 type Shard = Mutex<LibraryVec<Entry>>;
 
@@ -121,6 +121,21 @@ fn level_above(here: usize) -> Option<(usize, isize)> {
     };
     (nearest(here).or_else(|| nearest(here + REACH)))
         .filter(|&(mark, _)| !stack::has_guard_between(here, mark))
+}
+
+/// An address on the coroutine's stack that lies above all finalizers that the caller sets off,
+/// whether or not they are postponed. `None` if they run on the thread's own stack.
+#[inline]
+pub(crate) fn coroutine_mark() -> Option<usize> {
+    let position = Position::current();
+    let place = match position.is_at_limit() {
+        true => position.within,
+        false => position.next,
+    };
+    match place {
+        Place::Thread => None,
+        Place::Coroutine { mark } => Some(mark),
+    }
 }
 
 /// A stack, and a level on it.
