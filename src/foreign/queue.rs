@@ -5,7 +5,9 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::time::Duration;
 use core::{fmt, mem};
 use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
 
+use crate::epoch;
 use crate::heap::in_library;
 use crate::object::{QueueCore, defer, may_block};
 use crate::os::cancel::without_cancellation;
@@ -71,14 +73,15 @@ impl Worker {
         let ours = Arc::clone(&control);
         let work = move || {
             ours.thread.store(ThreadId::current().get(), Relaxed);
+            let mut collector = None;
             // ORDERING: Acquire pairs with `Worker::stop`, and shows what was posted before.
             // No model can fail without it, because the exchange in `shut` misses an earlier
             // post only if that post sees a later store, which loom never allows.
             while !ours.stop.load(Acquire) {
                 queue.drain(usize::MAX);
                 queue.bell.wait(POLL);
-                if !cfg!(tenure_model) {
-                    crate::epoch::collect();
+                if !cfg!(tenure_model) && collector.is_none() && epoch::pending().count > 0 {
+                    collector = Collector::start();
                 }
             }
             queue.shut();
@@ -110,6 +113,29 @@ impl Worker {
     }
 }
 
+/// A second thread, which calls [`epoch::collect`] until this is dropped.
+///
+/// Nobody waits for it. The finalizers that it runs are not the queue's, so they may need a lock
+/// that is held by whoever drops the queue, or waits for one of its objects.
+struct Collector {
+    _running: mpsc::Sender<()>,
+}
+
+impl Collector {
+    fn start() -> Option<Self> {
+        let (running, stop) = in_library(mpsc::channel);
+        let work = move || {
+            // A thread's first wait allocates.
+            while in_library(|| stop.recv_timeout(POLL)) == Err(RecvTimeoutError::Timeout) {
+                epoch::collect();
+            }
+        };
+        let named = || std::thread::Builder::new().name("tenure-collect".to_owned());
+        in_library(|| named().spawn(work)).ok()?;
+        Some(Self { _running: running })
+    }
+}
+
 impl Queue {
     /// A queue that runs nothing until it is drained.
     pub fn new() -> Self {
@@ -119,10 +145,13 @@ impl Queue {
 
     /// A queue with a thread of its own that drains it.
     ///
-    /// Scopes wake nobody, so the thread also looks every 20 ms, and each time it calls
-    /// [`epoch::collect`](crate::epoch::collect) too. Dropping the
-    /// last clone waits for the thread to finish what has been posted. The child of a
-    /// `fork` has no such thread, so there the queue behaves like one from [`new`](Self::new).
+    /// Scopes wake nobody, so the thread also looks every 20 ms. Dropping the last clone waits
+    /// for it to finish what has been posted.
+    ///
+    /// Once it finds that something retired is waiting, it starts a second thread, which calls
+    /// [`epoch::collect`] every 20 ms. The drop stops that one, and does not wait for it.
+    ///
+    /// The child of a `fork` has neither, so there the queue behaves like one from [`new`](Self::new).
     ///
     /// # Panics
     ///

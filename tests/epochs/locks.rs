@@ -7,7 +7,8 @@ use std::{iter, thread};
 
 use tenure::epoch::{self, StallCause};
 use tenure::{
-    AtomicForeignPtr, AtomicOptionForeignPtr, Finalizable, ForeignPtr, MutVar, Queue, signal,
+    AtomicForeignPtr, AtomicOptionForeignPtr, Finalizable, ForeignBuilder, ForeignPtr, MutVar,
+    Queue, signal,
 };
 
 use crate::{BRIEFLY, Finalized, Sleeper, alone, drain};
@@ -136,6 +137,31 @@ fn run_deferred_and_a_queues_thread_finalize_what_scopes_retired() {
         let _queue = Queue::spawn();
         retire_in_a_scope();
         log.recv_timeout(Duration::from_secs(20)).unwrap();
+    });
+}
+
+#[test]
+fn a_spawned_queue_does_not_wait_for_a_cells_finalizer() {
+    alone(|| {
+        let queue = Queue::spawn();
+        let (started, has_started) = mpsc::channel();
+        let (release, is_released) = mpsc::channel::<()>();
+        let value = ForeignPtr::with_finalizer((), move |()| {
+            started.send(()).unwrap();
+            is_released.recv().unwrap_err();
+        });
+        let cell = AtomicForeignPtr::new(value).unwrap();
+        signal::scope(|| drop(cell));
+        has_started.recv().unwrap();
+
+        let (sender, log) = mpsc::channel();
+        let report = move |()| sender.send(thread::current().id());
+        let posted = ForeignBuilder::new().run_on(&queue).build((), report);
+        drop(posted.unwrap());
+        drop(queue);
+        assert_ne!(log.try_recv().unwrap(), thread::current().id());
+        drop(release);
+        drain();
     });
 }
 
