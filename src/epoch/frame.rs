@@ -1,7 +1,12 @@
-//! What a thread knows while it releases a value that may have finalizers.
+//! What a stack knows while it releases a value that may have finalizers.
 //!
 //! A finalizer may suspend its fiber, and resume on another thread or never. So the release owns
-//! its frame, on the heap, and the thread has only a weak reference, which dies with the release.
+//! its frame, on the heap, and only calls on the same stack find it, through a weak reference.
+//!
+//! | Stack | The reference is kept in |
+//! |---|---|
+//! | the thread's own | a thread-local |
+//! | any other | a table of the process, by the address that [`coroutine_mark`] gives |
 
 use core::cell::Cell;
 use core::mem::{self, ManuallyDrop};
@@ -11,10 +16,12 @@ use super::entry::CellId;
 use super::waiting::UNFINISHED;
 use crate::grace::Phase;
 use crate::heap::in_library;
-use crate::sync::local;
+use crate::object::{Library, LibraryVec, REACH, coroutine_mark, locked};
+use crate::os::stack;
+use crate::sync::{global, local, lock};
 
-/// A frame takes on this many debts. Then calls on its thread stop waiting for it, since it
-/// may belong to a fiber that never resumes.
+/// A frame takes on this many debts. Then calls stop waiting for it, since stacks without guard
+/// pages look alike, and it may belong to a fiber that never resumes.
 const MAX_DEBTS: usize = 256;
 
 /// Finalizers that a call has a right to run.
@@ -46,9 +53,43 @@ fn replace_current(new: Weak<Frame>) -> Weak<Frame> {
     old.map_or_else(|_| Weak::new(), ManuallyDrop::into_inner)
 }
 
+/// Frames on coroutines, each with its mark, oldest first.
+type Shard = lock::Mutex<LibraryVec<(usize, Weak<Frame>)>>;
+
+#[cfg(not(tenure_model))]
+global! {
+    static SHARDS: [Shard; 61] = [const { Shard::new(LibraryVec::new_in(Library)) }; 61];
+}
+#[cfg(tenure_model)]
+global! {
+    static SHARDS: [Shard; 1] = [Shard::new(LibraryVec::new_in(Library))];
+}
+
+fn shard_of(mark: usize) -> &'static Shard {
+    &SHARDS[mark / REACH % SHARDS.len()]
+}
+
+/// The innermost frame on the coroutine's stack that holds `here`.
+#[cold]
+fn frame_above(here: usize) -> Option<Arc<Frame>> {
+    let nearest = |address: usize| {
+        locked(shard_of(address), |frames| {
+            (frames.iter().rev())
+                .filter(|(mark, _)| mark.wrapping_sub(here) < REACH)
+                .min_by_key(|(mark, _)| *mark)
+                .cloned()
+        })
+    };
+    let (mark, frame) = nearest(here).or_else(|| nearest(here + REACH))?;
+    (!stack::has_guard_between(here, mark)).then(|| frame.upgrade())?
+}
+
 impl Frame {
-    /// The latest release that began on this thread, unless it is over. For normal code.
+    /// The latest release that began on the caller's stack, unless it is over. For normal code.
     pub(super) fn current() -> Option<Arc<Self>> {
+        if let Some(here) = coroutine_mark() {
+            return frame_above(here);
+        }
         let weak = replace_current(Weak::new());
         weak.upgrade().inspect(|_| drop(replace_current(weak)))
     }
@@ -70,10 +111,15 @@ impl Drop for Frame {
     }
 }
 
-/// Keeps a frame current on the thread where it began.
+/// Keeps a frame current on the stack where its finalizers run.
 pub(super) struct Entered {
     frame: Arc<Frame>,
-    outer: Weak<Frame>,
+    home: Home,
+}
+
+enum Home {
+    Thread { outer: Weak<Frame> },
+    Coroutine { mark: usize },
 }
 
 impl Entered {
@@ -81,8 +127,17 @@ impl Entered {
     pub(super) fn new(phase: Phase) -> Self {
         let debts = Mutex::default();
         let frame = in_library(|| Arc::new(Frame { phase, debts }));
-        let outer = replace_current(Arc::downgrade(&frame));
-        Self { frame, outer }
+        let weak = Arc::downgrade(&frame);
+        let home = match coroutine_mark() {
+            None => Home::Thread {
+                outer: replace_current(weak),
+            },
+            Some(mark) => {
+                locked(shard_of(mark), |frames| frames.push((mark, weak)));
+                Home::Coroutine { mark }
+            }
+        };
+        Self { frame, home }
     }
 
     /// Ends the release, and returns the debts that it took on.
@@ -93,15 +148,24 @@ impl Entered {
 
 impl Drop for Entered {
     fn drop(&mut self) {
-        // After a switch of fibers this may be another thread, or another frame may be current.
-        let current = replace_current(mem::take(&mut self.outer));
-        if current.as_ptr() != Arc::as_ptr(&self.frame) {
-            replace_current(current);
+        let is_ours = |frame: &Weak<Frame>| frame.as_ptr() == Arc::as_ptr(&self.frame);
+        match &mut self.home {
+            Home::Thread { outer } => {
+                // Postponed releases end out of order, and so do those of a fiber whose stack is
+                // an array on the thread's.
+                let current = replace_current(mem::take(outer));
+                if !is_ours(&current) {
+                    replace_current(current);
+                }
+            }
+            Home::Coroutine { mark } => locked(shard_of(*mark), |frames| {
+                frames.retain(|(_, frame)| !is_ours(frame));
+            }),
         }
     }
 }
 
-/// Frees what a release that moved to another thread has left here.
+/// Frees what a release that ended out of order has left here.
 pub(super) fn exit_thread() {
     replace_current(Weak::new());
 }

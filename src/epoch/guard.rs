@@ -13,6 +13,8 @@ use crate::os::scope::Scope;
 ///
 /// A thread that wrote to cells while pinned may run those cells' finalizers when it drops its
 /// last guard. A thread that only reads never runs one.
+///
+/// A stackful coroutine must not carry a guard to another thread. Dropping it there aborts.
 #[must_use = "the thread is unpinned when the guard is dropped"]
 pub struct Guard(Section);
 

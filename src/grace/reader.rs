@@ -10,13 +10,14 @@
 //!   is never the first or the last, and neither takes a record nor clears one.
 //! - A thread's overlapping sections all use its record, or all use the same counter.
 
-use core::marker::PhantomData;
 use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use super::PERIOD;
 use super::counters::{Counters, Phase};
+use crate::os::abort_with;
 use crate::os::scope::Scope;
+use crate::os::thread::ThreadId;
 use crate::os::word::thread_word;
 use crate::sync::{AtomicU64, fence, global};
 
@@ -132,31 +133,30 @@ pub(super) fn any() -> bool {
 
 /// Keeps its thread pinned until [`Self::end`].
 pub(crate) struct Section {
-    /// The record, or `None` on the counters, where `depth` has the phase.
-    reader: Option<&'static Reader>,
+    /// The thread's record, or its [`stand_in`] on the counters, where `depth` has the phase.
+    /// Either tells the thread from all others.
+    owner: *const Reader,
     /// Only a model needs this, because loom may destroy `depth` before a guard.
     #[cfg(tenure_model)]
     phase: Phase,
-    _local: PhantomData<*mut ()>,
 }
 
 impl Section {
     #[inline(always)]
     pub(crate) fn begin() -> Self {
         let is_first = change_depth(|depth| depth.wrapping_add(SECTION)) < SECTION;
-        let reader = match own_record() {
+        let owner = match own_record() {
             Some(reader) if is_first => {
                 reader.publish();
-                Some(reader)
+                ptr::from_ref(reader)
             }
-            Some(reader) => Some(begin_nested(reader)),
+            Some(reader) => ptr::from_ref(begin_nested(reader)),
             None => begin_without_record(is_first),
         };
         Self {
-            reader,
+            owner,
             #[cfg(tenure_model)]
             phase: own_phase(),
-            _local: PhantomData,
         }
     }
 
@@ -167,19 +167,24 @@ impl Section {
     /// This is the section's only end.
     #[inline(always)]
     pub(crate) unsafe fn end(&self) -> bool {
-        match self.reader {
-            Some(reader) if depth::get().addr() == SECTION => {
-                // In this order, a handler in between finds the thread unpinned, and pins anew.
-                depth::set(ptr::null());
-                reader.withdraw();
-                false
-            }
-            #[cfg(not(tenure_model))]
-            reader => end_slowly(reader, own_phase()),
-            #[cfg(tenure_model)]
-            reader => end_slowly(reader, self.phase),
+        if self.owner == own::get() && depth::get().addr() == SECTION {
+            // In this order, a handler in between finds the thread unpinned, and pins anew.
+            depth::set(ptr::null());
+            // SAFETY: `owner` is never null, so it is the record, and records outlive every thread.
+            unsafe { &*self.owner }.withdraw();
+            return false;
         }
+        #[cfg(not(tenure_model))]
+        let phase = own_phase();
+        #[cfg(tenure_model)]
+        let phase = self.phase;
+        end_slowly(self.owner, phase)
     }
+}
+
+/// Names a thread that has no record. It is odd, and so no record's address.
+fn stand_in() -> *const Reader {
+    ptr::without_provenance(ThreadId::current().get() << 1 | 1)
 }
 
 #[inline(always)]
@@ -207,13 +212,13 @@ fn begin_nested(reader: &'static Reader) -> &'static Reader {
 
 #[cold]
 #[inline(never)]
-fn begin_without_record(is_first: bool) -> Option<&'static Reader> {
+fn begin_without_record(is_first: bool) -> *const Reader {
     if is_first {
         let has_exited = depth::get().addr() & EXITED != 0;
         if let Some(reader) = (!has_exited).then(records::take).flatten() {
             own::set(reader);
             reader.publish();
-            return Some(reader);
+            return reader;
         }
         let phase = SECOND_PHASE * usize::from(CROWD.counters.current().0);
         change_depth(|depth| depth & !SECOND_PHASE | phase);
@@ -221,12 +226,18 @@ fn begin_without_record(is_first: bool) -> Option<&'static Reader> {
     CROWD.counters.raise(own_phase());
     // ORDERING: SeqCst pairs with the fence in `fence_before_scan`.
     fence(SeqCst);
-    None
+    stand_in()
 }
 
 #[cold]
 #[inline(never)]
-fn end_slowly(reader: Option<&'static Reader>, phase: Phase) -> bool {
+fn end_slowly(owner: *const Reader, phase: Phase) -> bool {
+    // loom may have destroyed the words that this compares with.
+    if !cfg!(tenure_model) && owner != own::get() && owner != stand_in() {
+        abort_with(&[b"an epoch `Guard` or `Loaded` was dropped on another thread than its own"]);
+    }
+    // SAFETY: an even `owner` is a record, and records outlive every thread.
+    let reader: Option<&'static Reader> = (owner.addr() & 1 == 0).then(|| unsafe { &*owner });
     // A depth of zero counts as one, because loom destroys the word along with locals that may
     // hold a guard.
     let before = depth::get().addr();
