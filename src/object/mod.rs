@@ -10,6 +10,7 @@
 //! - Nothing here unwinds because of a user's finalizer, hook or waker.
 
 mod audit;
+mod buckets;
 mod close;
 mod create;
 mod defer;
@@ -43,7 +44,7 @@ pub use handle::Object;
 pub(crate) use handle::{Borrow, Hold, WeakObject};
 pub(crate) use header::Payload;
 pub(crate) use library::{Library, LibraryVec, place_in_library};
-pub(crate) use nesting::{REACH, coroutine_mark};
+pub(crate) use nesting::{REACH, coroutine_mark, is_on_coroutine_below};
 pub(crate) use queue::{QueueCore, run_deferred};
 pub(crate) use registry::Turn;
 pub(crate) use teardown::{may_run_now, postponing};

@@ -7,7 +7,7 @@
 //! | Stack | Its levels are kept in |
 //! |---|---|
 //! | the thread's own | two thread-local words, for these frames end in order and never move |
-//! | any other | a table of the process, by stack address |
+//! | any other, and the thread's own while its bounds are unknown | a table of the process, by stack address |
 //!
 //! # Invariants
 //!
@@ -17,8 +17,9 @@
 
 use core::{hint, mem, ptr};
 
+use super::buckets::{Buckets, Keyed};
 use super::job::{Job, JobStack};
-use super::{Library, LibraryVec, locked};
+use super::locked;
 use crate::heap::in_library;
 use crate::os::stack;
 use crate::os::word::thread_word;
@@ -37,6 +38,8 @@ thread_word! {
     mod depth: *const ();
     /// The jobs that wait there, newest on top.
     mod postponed: *const ();
+    /// A number: how often that stack's bounds were wanted and not known.
+    mod misses: *const ();
 }
 
 /// A model's threads are coroutines, each with thread-locals of its own.
@@ -50,10 +53,26 @@ fn is_on_own_stack(here: usize) -> bool {
     is_known_as_own(here) || (stack_size::get().is_null() && find_own_stack(here))
 }
 
-/// Where the system does not say, every stack counts as the thread's own.
+/// A thread that was not told its stack asks again after this many misses. It is a prime, so that
+/// a loop does not always ask from the same place.
+const RETRY_PERIOD: usize = 4093;
+
+/// The C library may fail for a while, for want of a file descriptor, or for ever, without `/proc`.
 #[cold]
 fn find_own_stack(here: usize) -> bool {
-    let own = in_library(stack::of_thread).unwrap_or(0..usize::MAX);
+    let missed = misses::get().addr();
+    misses::set(ptr::without_provenance(missed.wrapping_add(1)));
+    if missed % RETRY_PERIOD != 0 {
+        return false;
+    }
+    let Some(own) = in_library(stack::of_thread) else {
+        return false;
+    };
+    // A level that this stack has in the table would no longer be seen.
+    let has_level = |table: &mut Table| table.iter().any(|entry| own.contains(&entry.mark));
+    if missed > 0 && SHARDS.iter().any(|shard| locked(shard, has_level)) {
+        return false;
+    }
     stack_low::set(ptr::without_provenance(own.start));
     stack_size::set(ptr::without_provenance(own.len()));
     own.contains(&here)
@@ -89,19 +108,31 @@ struct Entry {
 /// How much of a coroutine's stack may lie between one level and the next.
 pub(crate) const REACH: usize = 256 << 10;
 
-type Shard = Mutex<LibraryVec<Entry>>;
+/// Levels are filed by the stretch of addresses that they began in, so a search reads two stretches.
+fn stretch_of(address: usize) -> usize {
+    address / REACH
+}
+
+impl Keyed for Entry {
+    fn key(&self) -> usize {
+        stretch_of(self.mark)
+    }
+}
+
+type Table = Buckets<Entry>;
+type Shard = Mutex<Table>;
 
 #[cfg(not(tenure_model))]
 global! {
-    static SHARDS: [Shard; 61] = [const { Mutex::new(LibraryVec::new_in(Library)) }; 61];
+    static SHARDS: [Shard; 61] = [const { Mutex::new(Table::new()) }; 61];
 }
 #[cfg(tenure_model)]
 global! {
-    static SHARDS: [Shard; 1] = [Mutex::new(LibraryVec::new_in(Library))];
+    static SHARDS: [Shard; 1] = [Mutex::new(Table::new())];
 }
 
 fn shard_of(mark: usize) -> &'static Shard {
-    &SHARDS[mark / REACH % SHARDS.len()]
+    &SHARDS[stretch_of(mark) % SHARDS.len()]
 }
 
 /// Of levels with one mark, the last is the innermost.
@@ -112,8 +143,8 @@ fn index_of(entries: &[Entry], mark: usize) -> Option<usize> {
 /// The mark and the depth of the innermost level on the coroutine's stack that holds `here`.
 fn level_above(here: usize) -> Option<(usize, isize)> {
     let nearest = |address: usize| {
-        locked(shard_of(address), |entries| {
-            (entries.iter().rev())
+        locked(shard_of(address), |table| {
+            (table.bucket(stretch_of(address)).iter().rev())
                 .filter(|entry| entry.mark.wrapping_sub(here) < REACH)
                 .min_by_key(|entry| entry.mark)
                 .map(|entry| (entry.mark, entry.depth))
@@ -136,6 +167,23 @@ pub(crate) fn coroutine_mark() -> Option<usize> {
         Place::Thread => None,
         Place::Coroutine { mark } => Some(mark),
     }
+}
+
+/// Whether the running code is on a coroutine, and `address` is further up the same stack.
+/// Like every search here, it can take a neighbour with no guard page for that stack.
+#[cold]
+pub(crate) fn is_on_coroutine_below(address: usize) -> bool {
+    let mut here = stack::pointer();
+    if address < here || is_on_own_stack(here) {
+        return false;
+    }
+    while address.saturating_sub(here) >= REACH {
+        match level_above(here + 1) {
+            Some((mark, _)) => here = mark,
+            None => return false,
+        }
+    }
+    !stack::has_guard_between(here, address)
 }
 
 /// A stack, and a level on it.
@@ -205,7 +253,8 @@ impl Position {
                 Ok(())
             }
             // With no guard page between them, the level may be another stack's, and have ended.
-            Place::Coroutine { mark } => locked(shard_of(mark), |entries| {
+            Place::Coroutine { mark } => locked(shard_of(mark), |table| {
+                let entries = table.bucket(stretch_of(mark));
                 let Some(index) = index_of(entries, mark) else {
                     return Err(job);
                 };
@@ -221,8 +270,8 @@ impl Position {
         let depth = self.depth + levels;
         match self.next {
             Place::Thread => add_own_depth(levels),
-            Place::Coroutine { mark } => locked(shard_of(mark), |entries| {
-                entries.push(Entry {
+            Place::Coroutine { mark } => locked(shard_of(mark), |table| {
+                table.push(Entry {
                     mark,
                     depth,
                     postponed: JobStack::new(),
@@ -251,7 +300,8 @@ impl Level {
         match self.place {
             _ if !self.is_at_limit => JobStack::new(),
             Place::Thread => take_own_jobs(),
-            Place::Coroutine { mark } => locked(shard_of(mark), |entries| {
+            Place::Coroutine { mark } => locked(shard_of(mark), |table| {
+                let entries = table.bucket(stretch_of(mark));
                 index_of(entries, mark)
                     .map(|index| mem::take(&mut entries[index].postponed))
                     .unwrap_or_default()
@@ -270,9 +320,9 @@ impl Level {
                     false => JobStack::new(),
                 }
             }
-            Place::Coroutine { mark } => locked(shard_of(mark), |entries| {
-                index_of(entries, mark)
-                    .map(|index| entries.remove(index).postponed)
+            Place::Coroutine { mark } => locked(shard_of(mark), |table| {
+                index_of(table.bucket(stretch_of(mark)), mark)
+                    .map(|index| table.remove(stretch_of(mark), index).postponed)
                     .unwrap_or_default()
             }),
         }
@@ -305,5 +355,26 @@ impl Drop for ShallowLevel {
     #[inline(always)]
     fn drop(&mut self) {
         add_own_depth(-1);
+    }
+}
+
+#[cfg(all(test, not(tenure_model)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn thread_that_was_not_told_its_stack_asks_again_between_levels() {
+        let test = || {
+            // As after one failure.
+            misses::set(ptr::without_provenance(1));
+            let is_known = || is_known_as_own(stack::pointer());
+            let is_at_limit = || Position::current().is_at_limit();
+            crate::object::postponing(|| {
+                assert!((0..2 * RETRY_PERIOD).all(|_| is_at_limit() && !is_known()));
+            });
+            assert!((0..RETRY_PERIOD).all(|_| !is_at_limit()));
+            assert!(is_known());
+        };
+        std::thread::spawn(test).join().unwrap();
     }
 }

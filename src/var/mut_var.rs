@@ -1,30 +1,63 @@
 //! [`MutVar`], a shared mutable value.
 
 use core::sync::atomic::Ordering::Relaxed;
+use core::time::Duration;
 use core::{fmt, mem};
 
 use crate::foreign::{Finalizable, ForeignPtr};
 use crate::heap::in_library;
-use crate::object::{Object, Refusal, Rejected, may_block, postponing};
+use crate::object::{Object, Refusal, Rejected, is_on_coroutine_below, may_block, postponing};
+use crate::os::stack;
 use crate::os::thread::ThreadId;
 use crate::sync::lock::{UserMutex, UserMutexGuard};
 use crate::sync::plain::AtomicUsize;
 
 struct Slot<T> {
     value: UserMutex<T>,
-    /// The thread that holds the lock, or zero. Only that thread can read its own identity here.
+    /// The thread that took the lock, or zero.
     holder: AtomicUsize,
+    /// The stack address of the call that took it, or zero. It finds a coroutine that has moved.
+    frame: AtomicUsize,
+}
+
+/// How long a call waits for a holder that seems to be its own coroutine. That may be a neighbour
+/// with no guard page, which will let go.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+impl<T> Slot<T> {
+    /// Locks for the call at the stack address `frame`, unless that is inside the holder.
+    #[inline]
+    fn lock(&self, frame: usize) -> Option<UserMutexGuard<'_, T>> {
+        let thread = ThreadId::current().get();
+        if self.holder.load(Relaxed) == thread {
+            return None;
+        }
+        let guard = in_library(|| match self.frame.load(Relaxed) {
+            held if held != 0 && is_on_coroutine_below(held) => self.lock_unless_kept_by(held),
+            _ => Some(self.value.lock()),
+        })?;
+        self.holder.store(thread, Relaxed);
+        self.frame.store(frame, Relaxed);
+        Some(guard)
+    }
+
+    #[cold]
+    fn lock_unless_kept_by(&self, frame: usize) -> Option<UserMutexGuard<'_, T>> {
+        (self.value.try_lock_for(PATIENCE))
+            .or_else(|| (self.frame.load(Relaxed) != frame).then(|| self.value.lock()))
+    }
 }
 
 /// The lock on a slot, with whatever `parking_lot` allocates kept in the library heap.
 struct Locked<'a, T> {
     guard: Option<UserMutexGuard<'a, T>>,
-    holder: &'a AtomicUsize,
+    slot: &'a Slot<T>,
 }
 
 impl<T> Drop for Locked<'_, T> {
     fn drop(&mut self) {
-        self.holder.store(0, Relaxed);
+        self.slot.holder.store(0, Relaxed);
+        self.slot.frame.store(0, Relaxed);
         in_library(|| self.guard = None);
     }
 }
@@ -59,27 +92,26 @@ impl<T: Send + 'static> MutVar<T> {
         Self(ForeignPtr::new(Slot {
             value: UserMutex::new(value),
             holder: AtomicUsize::new(0),
+            frame: AtomicUsize::new(0),
         }))
     }
 
     /// Calls `body` with the value and `input`, or hands `input` back.
     fn access<I, R>(&self, input: I, body: impl FnOnce(&mut T, I) -> R) -> Result<R, Rejected<I>> {
-        let thread = ThreadId::current().get();
-        let slot = may_block().and_then(|()| Ok(self.0.get()?));
-        let slot = match slot {
-            Ok(slot) if slot.holder.load(Relaxed) != thread => slot,
-            Ok(_) => return Err(Rejected::new(input, Refusal::Reentrant)),
+        let slot = match may_block().and_then(|()| Ok(self.0.get()?)) {
+            Ok(slot) => slot,
             Err(refusal) => return Err(Rejected::new(input, refusal)),
         };
-        Ok(postponing(|| {
+        postponing(|| {
+            let Some(guard) = slot.lock(stack::pointer()) else {
+                return Err(Rejected::new(input, Refusal::Reentrant));
+            };
             let mut locked = Locked {
                 guard: None,
-                holder: &slot.holder,
+                slot: &slot,
             };
-            let value = locked.guard.insert(in_library(|| slot.value.lock()));
-            slot.holder.store(thread, Relaxed);
-            body(value, input)
-        }))
+            Ok(body(locked.guard.insert(guard), input))
+        })
     }
 
     /// A clone of the value.

@@ -1,10 +1,12 @@
 //! Finalizers and updates that suspend a stackful coroutine.
 
+use std::sync::Barrier;
+use std::time::Duration;
 use std::{hint, mem, ptr, thread};
 
-use corosensei::stack::DefaultStack;
+use corosensei::stack::{DefaultStack, Stack, StackPointer};
 use corosensei::{Coroutine, CoroutineResult, Yielder};
-use tenure::{Finalizable, Finalization, ForeignPtr, MutVar};
+use tenure::{Finalizable, Finalization, ForeignPtr, MutVar, Refusal};
 
 use crate::support::{in_child, within};
 use crate::witness::{Log, OnDrop, reported_during};
@@ -232,4 +234,88 @@ fn generator_resumed_in_an_update_is_under_its_lock() {
     let generate = |_: &mut i32| Task::start(SMALL, |_| drop(reader)).finish();
     var.update(generate).unwrap();
     assert_eq!(log.take(), [Ok(7)]);
+}
+
+#[test]
+fn update_that_has_moved_to_another_thread_refuses_reentry() {
+    /// Two of these are further apart than one level can see.
+    #[inline(never)]
+    fn far_down<R>(body: impl FnOnce() -> R) -> R {
+        let ballast = [0_u8; 150 << 10];
+        hint::black_box(&ballast);
+        let result = body();
+        hint::black_box(&ballast);
+        result
+    }
+
+    within(|| {
+        let (log, var) = (Log::new(), MutVar::new(7));
+        let (seen, same) = (log.clone(), var.clone());
+        let body = move |pause: Pause| {
+            let change = |_: &mut i32| {
+                pause.now();
+                seen.push(same.get());
+                let in_another = || MutVar::new(()).update(|()| far_down(|| same.get()));
+                seen.push(far_down(in_another).unwrap());
+            };
+            same.update(change).unwrap();
+        };
+        let task = thread::spawn(|| Task::start(2 * ROOMY, body));
+        task.join().unwrap().finish();
+        assert_eq!(log.take(), [Err(Refusal::Reentrant); 2]);
+        assert_eq!(var.get(), Ok(7));
+    });
+}
+
+#[test]
+fn neighbours_with_no_guard_page_wait_for_each_others_updates() {
+    /// A part of a larger stack, by its highest address.
+    struct Part(StackPointer);
+
+    // SAFETY: the parts are aligned and do not overlap, and the test stays well within each.
+    unsafe impl Stack for Part {
+        fn base(&self) -> StackPointer {
+            self.0
+        }
+
+        fn limit(&self) -> StackPointer {
+            StackPointer::new(self.0.get() - 2 * SMALL).unwrap()
+        }
+    }
+
+    fn run_on(base: usize, body: impl FnOnce()) {
+        corosensei::on_stack(Part(StackPointer::new(base).unwrap()), body);
+    }
+
+    within(|| {
+        let whole = DefaultStack::new(ROOMY).unwrap();
+        let (top, var, locked) = (whole.base().get(), MutVar::new(0), Barrier::new(2));
+        let change = |value: &mut i32| {
+            locked.wait();
+            thread::sleep(Duration::from_millis(20));
+            *value = 1;
+        };
+        thread::scope(|scope| {
+            scope.spawn(|| run_on(top, || var.update(change).unwrap()));
+            locked.wait();
+            run_on(top - 2 * SMALL, || assert_eq!(var.get(), Ok(1)));
+        });
+    });
+}
+
+#[test]
+#[cfg(target_env = "gnu")]
+fn thread_that_cannot_find_its_stack_still_tells_coroutines_apart() {
+    in_child(|| {
+        let log = Log::new();
+        let start = || {
+            // glibc reports a thread's stack together with its affinity, or not at all.
+            crate::process::refuse_system_call(libc::SYS_sched_getaffinity);
+            let task = paused_in_an_update(&log);
+            assert_nesting_is_whole();
+            task
+        };
+        thread::scope(|scope| scope.spawn(start).join().unwrap()).finish();
+        assert_eq!(log.take(), [Some(1); 2]);
+    });
 }

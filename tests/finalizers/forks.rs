@@ -1,12 +1,15 @@
 //! The child of a `fork`, which has none of the other threads.
 
+use std::ffi::c_int;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 use std::{io, thread};
 
 use tenure::{Finalizable, ForeignBuilder, ForeignPtr, Heap, MVar, Queue, StablePtr};
 
 use crate::bystanders::{beside, then_sleep};
-use crate::process::in_fork;
+use crate::handlers::{Timer, install};
+use crate::process::{exit, fork_and_wait, in_fork};
 use crate::support::{child_outcome, in_child};
 use crate::witness::Log;
 
@@ -85,5 +88,30 @@ fn the_programs_fork_handlers_may_use_objects() {
         unsafe { libc::pthread_atfork(Some(handler), Some(handler), Some(handler)) };
         thread::spawn(|| handler()).join().unwrap();
         in_timed_fork(|| handler());
+    });
+}
+
+static FORKS_IN_HANDLERS: AtomicUsize = AtomicUsize::new(0);
+
+extern "C" fn fork_in_handler(_: c_int) {
+    let Some(status) = fork_and_wait() else {
+        exit(0)
+    };
+    assert!(status.success());
+    FORKS_IN_HANDLERS.fetch_add(1, SeqCst);
+}
+
+#[test]
+fn a_handler_with_no_scope_may_fork_over_the_holder_of_a_lock() {
+    in_child(|| {
+        let var = MVar::new(0);
+        install(libc::SIGUSR2, fork_in_handler);
+        for round in 0..100 {
+            let _timer = Timer::once(Duration::from_micros(300), libc::SIGUSR2);
+            while FORKS_IN_HANDLERS.load(SeqCst) == round {
+                // These do not call `malloc`, whose own locks a fork would wait for.
+                var.put(var.take().unwrap()).unwrap();
+            }
+        }
     });
 }

@@ -2,6 +2,8 @@
 
 #[path = "../support/bystanders.rs"]
 mod bystanders;
+#[path = "../support/handlers.rs"]
+mod handlers;
 #[path = "../support/process.rs"]
 mod process;
 #[path = "../support/mod.rs"]

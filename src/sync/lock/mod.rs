@@ -58,6 +58,11 @@ mod imp {
         pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
             self.0.lock().expect("loom does not poison")
         }
+
+        /// A model has no clock.
+        pub(crate) fn try_lock_for(&self, _: Duration) -> Option<MutexGuard<'_, T>> {
+            Some(self.lock())
+        }
     }
 
     /// A model has no clock: only a wait of no length times out.

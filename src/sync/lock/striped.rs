@@ -9,6 +9,7 @@
 //! - A thread holds one of these mutexes at a time, since two may be the same stripe.
 //! - A holder runs no user's code, and does not call the global allocator, whose own fork handler
 //!   may already have locked it. So a fork waits only briefly.
+//! - A thread counts itself in `uses` from before it takes a stripe until after it has let go.
 
 use core::cell::UnsafeCell;
 use core::marker::PhantomData;
@@ -18,6 +19,36 @@ use core::time::Duration;
 use std::sync::{self, Condvar, PoisonError};
 
 use crate::os::scope::Scope;
+use crate::os::word::thread_word;
+
+thread_word! {
+    /// A number: how many of the thread's calls, forks included, hold a stripe or may take one.
+    mod uses: *const ();
+}
+
+/// A handler that interrupts this leaves the count as it found it.
+#[inline]
+fn add_uses(count: isize) {
+    uses::set(uses::get().wrapping_byte_offset(count));
+}
+
+/// One count in `uses`.
+struct Use;
+
+impl Use {
+    #[inline]
+    fn begin() -> Self {
+        add_uses(1);
+        Self
+    }
+}
+
+impl Drop for Use {
+    #[inline]
+    fn drop(&mut self) {
+        add_uses(-1);
+    }
+}
 
 /// std's lock keeps all its state in itself. `parking_lot` has a table that a fork could catch locked.
 #[repr(align(128))]
@@ -59,15 +90,17 @@ static AT_LOAD: extern "C" fn() = {
     register
 };
 
-/// None in a signal handler, which may have interrupted a holder.
+/// None in a signal scope, which must not wait. None either if the fork is not the thread's only
+/// use: a handler has then interrupted a holder, and would wait for itself.
 fn stripes_for_fork() -> &'static [Stripe] {
-    match Scope::current() {
-        Scope::Signal => &[],
+    match (Scope::current(), uses::get().addr()) {
+        (Scope::Signal, _) | (_, 2..) => &[],
         _ => &STRIPES,
     }
 }
 
 unsafe extern "C" fn lock_all() {
+    add_uses(1);
     for stripe in stripes_for_fork() {
         let guard = stripe.lock();
         // SAFETY: we hold the lock.
@@ -83,6 +116,7 @@ unsafe extern "C" fn unlock_all() {
         // SAFETY: we hold the lock until the guard is out.
         drop(unsafe { (*stripe.forking.get()).take() });
     }
+    add_uses(-1);
 }
 
 pub(crate) struct Mutex<T>(UnsafeCell<T>);
@@ -97,6 +131,7 @@ impl<T> Mutex<T> {
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
         MutexGuard {
+            _use: Use::begin(),
             stripe: STRIPES[ptr::from_ref(self).addr() % COUNT].lock(),
             mutex: self,
             value: PhantomData,
@@ -106,6 +141,8 @@ impl<T> Mutex<T> {
 
 pub(crate) struct MutexGuard<'a, T> {
     stripe: sync::MutexGuard<'static, ()>,
+    /// Declared after `stripe`, so that it is dropped after it.
+    _use: Use,
     mutex: &'a Mutex<T>,
     value: PhantomData<&'a mut T>,
 }
