@@ -15,6 +15,7 @@ use tenure::__private::{Entered, ThreadWord};
 use crate::arenas::Claim;
 use crate::failure::{self, Failure};
 use crate::heaps::HeldHeap;
+use crate::startup;
 use crate::table::Token;
 
 /// This thread's newest frame.
@@ -36,6 +37,7 @@ struct Frame {
 
 /// Pushes a frame, and enters its owner.
 pub(crate) fn push(owner: Owner) -> Result<(), Failure> {
+    startup::note_push();
     let frame = Frame {
         entered: None,
         owner,

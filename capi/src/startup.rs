@@ -20,6 +20,8 @@ const NOT_STARTED: u8 = 0;
 const OFF: u8 = 1;
 const STANDARD: u8 = 2;
 const FULL: u8 = 3;
+/// Added to one of those by the first push. It is the sign bit, so one comparison tests for both.
+const HAS_PUSHED: u8 = 0x80;
 
 /// Whether the set-up is done and, if so, the checks that it chose.
 static STATE: AtomicU8 = AtomicU8::new(NOT_STARTED);
@@ -46,10 +48,26 @@ pub fn ensure() {
     }
 }
 
+/// Whether the set-up is done, and no thread has ever pushed anything.
+#[inline]
+pub fn is_done_and_nothing_was_pushed() -> bool {
+    // ORDERING: as in `ensure`. A thread only needs to see its own pushes.
+    STATE.load(Acquire) as i8 > 0
+}
+
+/// Must precede each push.
+#[inline]
+pub(crate) fn note_push() {
+    if STATE.load(Relaxed) & HAS_PUSHED == 0 {
+        ensure();
+        STATE.fetch_or(HAS_PUSHED, Relaxed);
+    }
+}
+
 /// The checks that `TENURE_CHECKS` chose.
 pub(crate) fn checks() -> Checks {
     ensure();
-    match STATE.load(Relaxed) {
+    match STATE.load(Relaxed) & !HAS_PUSHED {
         OFF => Checks::Off,
         FULL => Checks::Full,
         _ => Checks::Standard,
@@ -70,8 +88,11 @@ fn start() {
         Checks::Full => FULL,
         _ => STANDARD,
     };
-    // ORDERING: Release pairs with the Acquire in `ensure`.
-    if STATE.swap(state, Release) == NOT_STARTED {
+    // ORDERING: Release pairs with the Acquire in `ensure`, and with a loser's here.
+    if STATE
+        .compare_exchange(NOT_STARTED, state, Release, Acquire)
+        .is_ok()
+    {
         chosen.err().inspect(|text| CHECKS.complain(text));
         usage.err().inspect(|text| USAGE.complain(text));
         if usage.unwrap_or(USAGE.default) {
