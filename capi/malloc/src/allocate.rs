@@ -32,7 +32,6 @@ fn try_with(
 }
 
 fn aligned(align: usize, size: usize, caller: Caller) -> Result<*mut c_void, c_int> {
-    startup::ensure();
     match caller.skips_the_stack() {
         true => try_with(align, size, |layout| Heap::standard().alloc(layout)),
         false => try_with(align, size, tenure::alloc),
@@ -57,7 +56,6 @@ fn on_behalf_of(caller: Caller, call: impl FnOnce() -> *mut c_void) -> *mut c_vo
 }
 
 pub(crate) extern "C" fn malloc(size: usize, caller: Caller) -> *mut c_void {
-    startup::ensure();
     match caller.skips_the_stack() {
         true => aligned_alloc(ALIGN, size, caller),
         false => ffi::malloc(size),
@@ -73,7 +71,6 @@ pub(crate) extern "C" fn calloc(count: usize, size: usize, caller: Caller) -> *m
         }))
     }
 
-    startup::ensure();
     match caller.skips_the_stack() {
         true => from_standard(count.saturating_mul(size)),
         false => ffi::calloc(count, size),

@@ -5,22 +5,54 @@
 
 use core::ffi::{CStr, c_int, c_void};
 use core::ops::Range;
-use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicUsize};
 use core::{ptr, slice};
 
 use tenure::__private::default_is_standard;
+use tenure_capi::startup;
 
-/// Before glibc 2.34, these held parts of what `libc.so.6` has now.
+use crate::parts;
+
+/// Before glibc 2.34, these held parts of what `libc.so.6` has now. They are never unloaded.
 const OLD_PARTS: [&[u8]; 3] = [b"/libpthread.so.0", b"/libdl.so.2", b"/librt.so.1"];
 
-/// The start and the length of the code of each of glibc's objects. None is ever unloaded.
-static CODE: [[AtomicUsize; 2]; 2 + OLD_PARTS.len()] =
-    [const { [const { AtomicUsize::new(0) }; 2] }; 2 + OLD_PARTS.len()];
-/// The lowest address in `CODE`, or zero until that is filled. The program's own code is usually below it.
-static LOWEST: AtomicUsize = AtomicUsize::new(0);
+/// The code of objects that are never unloaded, which spares most calls a search by the loader.
+/// Each list is filled from the front.
+static GLIBC: [Code; 16] = [const { Code::none() }; 16];
+/// The first of these is the program.
+static OTHERS: [Code; 8] = [const { Code::none() }; 8];
+static ARE_LISTED: AtomicBool = AtomicBool::new(false);
 
-/// The return address of a call.
+/// The addresses of an object's code.
+struct Code {
+    start: AtomicUsize,
+    length: AtomicUsize,
+}
+
+impl Code {
+    const fn none() -> Self {
+        Self {
+            start: AtomicUsize::new(0),
+            length: AtomicUsize::new(0),
+        }
+    }
+
+    fn set(&self, code: Range<usize>) {
+        self.start.store(code.start, Relaxed);
+        // ORDERING: Release pairs with the Acquire in `holds`, and shows `start` and the set-up.
+        self.length.store(code.len(), Release);
+    }
+
+    #[inline(always)]
+    fn holds(&self, caller: Caller) -> bool {
+        // ORDERING: Acquire pairs with the Release in `set`.
+        let length = self.length.load(Acquire);
+        caller.0.wrapping_sub(self.start.load(Relaxed)) < length
+    }
+}
+
+/// The return address of a call that is in progress.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(transparent)]
 pub(crate) struct Caller(usize);
@@ -30,30 +62,46 @@ impl Caller {
     pub(crate) const UNKNOWN: Self = Self(usize::MAX);
 
     /// Whether the call must use the standard heap in place of the thread's default.
+    /// Also does the set-up, unless it is done.
     #[inline(always)]
     pub(crate) fn skips_the_stack(self) -> bool {
-        self.0 >= LOWEST.load(Relaxed) && !default_is_standard() && self.is_glibc()
+        if startup::is_done_and_nothing_was_pushed() || OTHERS[0].holds(self) {
+            return false;
+        }
+        startup::ensure();
+        !default_is_standard() && self.is_glibc()
     }
 
     #[inline(never)]
     fn is_glibc(self) -> bool {
-        // ORDERING: Acquire pairs with the Release in `find_glibc`, and shows `CODE`.
-        if LOWEST.load(Acquire) == 0 {
+        // ORDERING: Acquire pairs with the Release in `find_glibc`, and shows the lists.
+        if !ARE_LISTED.load(Acquire) {
             // The program has pushed a heap before our constructor ran.
             find_glibc();
         }
-        for [start, length] in &CODE {
-            match length.load(Relaxed) {
-                0 => break,
-                length if self.0.wrapping_sub(start.load(Relaxed)) < length => return true,
-                _ => {}
-            }
+        let is_in = |list: &[Code]| {
+            let mut filled = list
+                .iter()
+                .take_while(|code| code.length.load(Relaxed) != 0);
+            filled.any(|code| code.holds(self))
+        };
+        if is_in(&OTHERS[1..]) {
+            return false;
         }
-        self == Self::UNKNOWN
+        // SAFETY: the call will return to that code.
+        is_in(&GLIBC) || self == Self::UNKNOWN || unsafe { parts::hold(self.0) }
     }
 }
 
-/// Fills `CODE` from the front. Racing callers store the same values.
+/// How far `find_glibc` has come.
+#[derive(Default)]
+struct Progress {
+    glibc: usize,
+    others: usize,
+    landmarks: usize,
+}
+
+/// Fills the lists. The set-up must be done. Racing callers store the same values.
 ///
 /// It takes a lock of the loader, so the constructor calls it before any handler has to.
 #[cold]
@@ -62,39 +110,30 @@ pub(crate) fn find_glibc() {
     unsafe extern "C" fn visit(
         object: *mut libc::dl_phdr_info,
         _: usize,
-        found: *mut c_void,
+        progress: *mut c_void,
     ) -> c_int {
-        // SAFETY: the loader describes a loaded object, and passes our counter on.
-        let (code, found) = unsafe { (code_of_glibc(&*object), &mut *found.cast::<usize>()) };
-        if let (Some(code), Some([start, length])) = (code, CODE.get(*found)) {
-            start.store(code.start, Relaxed);
-            length.store(code.len(), Relaxed);
-            *found += 1;
-        }
+        // SAFETY: the loader describes a loaded object, and passes our pointer on.
+        unsafe { list(&*object, &mut *progress.cast()) };
         0
     }
 
-    let mut found = 0_usize;
+    let mut progress = Progress::default();
     // SAFETY: `visit` takes the pointer for what it is.
-    unsafe { libc::dl_iterate_phdr(Some(visit), ptr::from_mut(&mut found).cast()) };
-    let starts = CODE
-        .iter()
-        .take(found)
-        .map(|[start, _]| start.load(Relaxed));
+    unsafe { libc::dl_iterate_phdr(Some(visit), ptr::from_mut(&mut progress).cast()) };
     // ORDERING: Release pairs with the Acquire in `is_glibc`.
-    LOWEST.store(starts.min().unwrap_or(usize::MAX), Release);
+    ARE_LISTED.store(true, Release);
 }
 
-/// The addresses of an object's code, if the object is part of glibc.
+/// Adds an object to its list, if there is room and the object cannot be unloaded.
 ///
 /// # Safety
 ///
 /// The description is the loader's.
-unsafe fn code_of_glibc(object: &libc::dl_phdr_info) -> Option<Range<usize>> {
+unsafe fn list(object: &libc::dl_phdr_info, progress: &mut Progress) {
     // SAFETY: the loader gives a C string, and this many headers.
     let (path, headers) = unsafe {
         (
-            CStr::from_ptr(object.dlpi_name).to_bytes(),
+            CStr::from_ptr(object.dlpi_name),
             slice::from_raw_parts(object.dlpi_phdr, object.dlpi_phnum.into()),
         )
     };
@@ -108,10 +147,22 @@ unsafe fn code_of_glibc(object: &libc::dl_phdr_info) -> Option<Range<usize>> {
         })
     };
     let holds = |address| segments(libc::PF_R | libc::PF_X).any(|bytes| bytes.contains(&address));
-    let is_glibc =
-        landmarks().into_iter().any(holds) || OLD_PARTS.iter().any(|name| path.ends_with(name));
-    let code = segments(libc::PF_X).reduce(|first, last| first.start..last.end);
-    code.filter(|_| is_glibc)
+    let Some(code) = segments(libc::PF_X).reduce(|first, last| first.start..last.end) else {
+        return;
+    };
+    // `dlopen` appends, so whatever precedes a landmark came with the program.
+    let is_permanent = progress.landmarks < landmarks().len()
+        || OLD_PARTS.iter().any(|name| path.to_bytes().ends_with(name));
+    let is_landmark = landmarks().into_iter().any(holds);
+    progress.landmarks += usize::from(is_landmark);
+    let (list, count) = match is_landmark || parts::has_known_name(path) {
+        true => (&GLIBC[..], &mut progress.glibc),
+        false => (&OTHERS[..], &mut progress.others),
+    };
+    if let Some(slot) = list.get(*count).filter(|_| is_permanent) {
+        slot.set(code);
+        *count += 1;
+    }
 }
 
 /// An address in the C library, and one in the loader.

@@ -6,6 +6,7 @@ mod allocate;
 mod caller;
 mod entry;
 mod free;
+mod parts;
 mod statistics;
 mod tuning;
 

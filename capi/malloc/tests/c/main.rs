@@ -6,7 +6,8 @@
 mod driver;
 
 use std::os::unix::process::ExitStatusExt;
-use std::process::Command;
+use std::process::{self, Command};
+use std::{env, fs};
 
 use driver::{Link, cases, declared, exported, library, passes, program, run};
 
@@ -37,6 +38,9 @@ cases! {
         the_values_of_pthread_keys,
         the_loaders_records,
         locales_and_converters,
+        converters_that_stay_open,
+        a_streams_converter,
+        the_unwinders_records,
         the_environment_and_the_time_zone,
         handlers_for_exit_and_fork,
         streams_and_their_buffers,
@@ -105,6 +109,59 @@ fn glibc_is_found_in_a_fixed_program_that_the_loader_starts() {
         let mut loader = Command::new("/lib64/ld-linux-x86-64.so.2");
         passes(loader.arg(fixed.get_program()).arg(case));
     }
+}
+
+/// Runs a case of `modules.c` in a directory that has what it loads.
+fn passes_among_modules(case: &str) {
+    let folder = env::temp_dir().join(format!("tenure-{case}-{}", process::id()));
+    fs::create_dir_all(&folder).unwrap();
+    for (file, kind) in [
+        ("libnss_mock.so.2", "-UGCONV"),
+        ("libnss3.so", "-UGCONV"),
+        ("MOCK.so", "-DGCONV"),
+    ] {
+        let module = program("module", Link::Nothing, &["-shared", "-fPIC", kind]);
+        fs::copy(module.get_program(), folder.join(file)).unwrap();
+    }
+    fs::write(
+        folder.join("gconv-modules"),
+        "module INTERNAL MOCK// MOCK 1\n",
+    )
+    .unwrap();
+    // A locale in DIN 66003, whose converter allocates. `localedef` warns of all that it lacks.
+    let charmap = "<code_set_name> DIN_66003\nCHARMAP\n<U0000>..<U007F> \\x00\nEND CHARMAP\n";
+    fs::write(folder.join("charmap"), charmap).unwrap();
+    fs::write(folder.join("source"), "LC_CTYPE\nEND LC_CTYPE\n").unwrap();
+    let mut localedef = Command::new("localedef");
+    localedef.args(["-c", "-f", "./charmap", "-i", "./source", "./din"]);
+    let outcome = run(localedef.current_dir(&folder));
+    assert!(folder.join("din/LC_CTYPE").exists(), "{outcome:?}");
+
+    let mut command = program("modules", Link::Malloc, &[]);
+    command.envs(["LD_LIBRARY_PATH", "GCONV_PATH", "LOCPATH"].map(|name| (name, &folder)));
+    let outcome = run(command.current_dir(&folder).arg(case));
+    fs::remove_dir_all(folder).unwrap();
+    assert!(outcome.status.success(), "{outcome:?}");
+}
+
+#[test]
+fn an_nss_modules_blocks_outlive_a_heap() {
+    passes_among_modules("an_nss_module");
+}
+
+#[test]
+fn a_gconv_modules_blocks_outlive_a_heap_wherever_it_is_installed() {
+    passes_among_modules("a_gconv_module_in_any_directory");
+}
+
+#[test]
+fn the_blocks_of_a_locales_converter_outlive_a_heap() {
+    passes_among_modules("a_locales_converter");
+}
+
+#[test]
+fn a_library_that_takes_a_modules_place_follows_the_stack() {
+    passes_among_modules("other_libraries_follow_the_stack");
 }
 
 #[test]

@@ -1,24 +1,14 @@
 /* What glibc allocates for itself outlives the heap that was pushed meanwhile. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <execinfo.h>
 #include <iconv.h>
 #include <locale.h>
 #include <tenure.h>
 #include <time.h>
+#include <wchar.h>
 
-#include "check.h"
-
-/* Nothing of use's first run may stay in the heap, so its second run survives the heap. */
-static void outlives_a_heap(void (*use)(void))
-{
-    HEAPID heap = heap_with(0);
-    CHECK(hppush(heap) == 0);
-    use();
-    CHECK(hppop() == 0 && stats_of(heap).live_blocks == 0 && hpdestroy(heap) == 0);
-    for (size_t size = 16; size < MIB; size += size / 4)
-        memset(malloc(size), 0xff, size);
-    use();
-}
+#include "outlives.h"
 
 static void *identity(void *value)
 {
@@ -69,6 +59,51 @@ static void use_a_locale(void)
 CASE(locales_and_converters)
 {
     outlives_a_heap(use_a_locale);
+}
+
+static void convert(void)
+{
+    static const char *const sets[] = {"UTF-16", "UTF-32", "UTF-7", "UNICODE", "ISO-2022-JP", "ISO646-DE"};
+    static iconv_t converters[6];
+    for (int i = 0; i < 6; i++) {
+        char text[] = "hi", bytes[32], *from = text, *to = bytes;
+        size_t left = 2, room = sizeof bytes;
+        if (!converters[i])
+            CHECK((converters[i] = iconv_open(sets[i], "UTF-8")) != (iconv_t)-1);
+        CHECK(iconv(converters[i], &from, &left, &to, &room) == 0 && left == 0);
+    }
+}
+
+CASE(converters_that_stay_open)
+{
+    outlives_a_heap(convert);
+}
+
+static void write_wide_text(void)
+{
+    static FILE *file;
+    CHECK(file || (file = fopen("/dev/null", "w,ccs=UTF-16")));
+    CHECK(fputws(L"text", file) >= 0 && fflush(file) == 0);
+}
+
+CASE(a_streams_converter)
+{
+    outlives_a_heap(write_wide_text);
+}
+
+static void unwind(void)
+{
+    static void *no_frames[1];
+    void *frames[4];
+    void (*register_table)(void *) = dlsym(dlopen("libgcc_s.so.1", RTLD_NOW), "__register_frame_table");
+    CHECK(register_table);
+    register_table(no_frames);
+    CHECK(backtrace(frames, 4) > 1);
+}
+
+CASE(the_unwinders_records)
+{
+    outlives_a_heap(unwind);
 }
 
 static void tell_the_time(void)
