@@ -20,7 +20,7 @@ impl HeapCore {
     #[cfg_attr(tenure_optimized, inline(always))]
     pub(crate) unsafe fn alloc(&'static self, layout: Layout) -> Result<NonNull<u8>, AllocError> {
         // SAFETY: the caller's conditions are the same.
-        unsafe { self.fill::<Plain>(self.lane_in_table(), layout) }
+        unsafe { self.fill::<Plain>(self.slot(), layout) }
     }
 
     /// Allocates a block that [`free_object`](super::free_object) will free.
@@ -30,7 +30,7 @@ impl HeapCore {
         layout: Layout,
     ) -> Result<NonNull<u8>, AllocError> {
         // SAFETY: the caller's conditions are the same.
-        unsafe { self.fill::<Object>(Thread::likely_lane(), layout) }
+        unsafe { self.fill_with::<Object>(Thread::current(), Thread::likely_lane(), layout) }
     }
 
     /// Like [`Self::alloc_object`], if the likely lane has a block at hand.
@@ -41,10 +41,23 @@ impl HeapCore {
         Some((self.try_tabled(thread, lane, layout, Object::ORDER)?, home))
     }
 
-    /// Tries `guess`, which may be any lane, and then every other way.
+    /// Tries the lane in `slot` of the thread's table, and then every other way.
     #[cfg_attr(tenure_optimized, inline(always))]
     pub(super) unsafe fn fill<F: Fixed>(
         &'static self,
+        slot: u8,
+        layout: Layout,
+    ) -> Result<NonNull<u8>, AllocError> {
+        let thread = Thread::current();
+        // SAFETY: the caller's conditions are the same.
+        unsafe { self.fill_with::<F>(thread, thread.lane_in(slot), layout) }
+    }
+
+    /// Tries `guess`, which may be any lane, and then every other way.
+    #[cfg_attr(tenure_optimized, inline(always))]
+    unsafe fn fill_with<F: Fixed>(
+        &'static self,
+        thread: &Thread,
         guess: &'static Lane,
         layout: Layout,
     ) -> Result<NonNull<u8>, AllocError> {
@@ -63,7 +76,7 @@ impl HeapCore {
             }
         }
 
-        match self.try_tabled(Thread::current(), guess, layout, F::ORDER) {
+        match self.try_tabled(thread, guess, layout, F::ORDER) {
             Some(start) => Ok(start),
             // SAFETY: the caller's conditions are the same.
             None => unsafe { after_miss::<F>(self, layout) },

@@ -12,14 +12,12 @@ use super::activity::EXITS;
 use super::builder::HeapBuilder;
 use super::error::{AllocError, HeapError};
 use super::fault::Corruption;
-use super::lane::Lane;
 use super::order::{Fixed, Plain, Zeroed};
 use super::page::Page;
 use super::record::{HeapCore, bar};
 use super::stack::{self, Frame};
 use super::standard::STANDARD_HANDLE;
 use super::stats::HeapStats;
-use super::thread::Thread;
 use super::{life, resize, retired};
 use crate::os::scope::Scope;
 use crate::ptr::Ptr;
@@ -103,7 +101,7 @@ impl Heap {
     #[inline(always)]
     pub fn alloc(&self, layout: Layout) -> Result<Ptr<u8>, AllocError> {
         // SAFETY: `self` is a handle.
-        unsafe { self.core().fill::<Plain>(self.lane_in_table(), layout) }.map(Ptr::from)
+        unsafe { self.core().fill::<Plain>(self.slot(), layout) }.map(Ptr::from)
     }
 
     /// Like [`alloc`](Self::alloc), but the block reads as zero.
@@ -114,11 +112,7 @@ impl Heap {
     #[inline]
     pub fn alloc_zeroed(&self, layout: Layout) -> Result<Ptr<u8>, AllocError> {
         // SAFETY: `self` is a handle.
-        unsafe {
-            self.core()
-                .fill::<Zeroed<Plain>>(self.lane_in_table(), layout)
-        }
-        .map(Ptr::from)
+        unsafe { self.core().fill::<Zeroed<Plain>>(self.slot(), layout) }.map(Ptr::from)
     }
 
     /// Resizes a block of any heap, and moves it into this one. Null allocates.
@@ -314,10 +308,9 @@ impl Heap {
         unsafe { &*core }
     }
 
-    /// The lane in this heap's slot of the thread's table. It may be another heap's.
-    #[inline(always)]
-    fn lane_in_table(&self) -> &'static Lane {
-        Thread::current().lane_in(self.tagged.addr().get() as u8)
+    #[cfg_attr(tenure_optimized, inline(always))]
+    fn slot(&self) -> u8 {
+        self.tagged.addr().get() as u8
     }
 
     /// Keeps the handle's count, without the handle.
