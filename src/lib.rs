@@ -32,6 +32,7 @@ mod foreign;
 mod global;
 mod grace;
 mod heap;
+mod lock;
 #[cfg(tenure_model)]
 mod model;
 mod object;
@@ -41,6 +42,7 @@ mod prepare;
 mod ptr;
 pub mod realtime;
 mod registry;
+mod scope;
 pub mod signal;
 mod space;
 mod sync;

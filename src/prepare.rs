@@ -1,7 +1,7 @@
 //! [`prepare_thread`].
 
-use crate::os::scope::Scope;
 use crate::os::thread::{self, ThreadId};
+use crate::scope::Scope;
 use crate::{epoch, heap, object};
 
 /// Does this thread's one-time set-up now, so that no later call has to.

@@ -1,21 +1,19 @@
 //! What `standard_heap!` and the C libraries need. It is not public API, and may change.
 
-pub use crate::ffi::plain::set_errno;
 #[cfg(all(tenure_model, tenure_loom_heap))]
 pub use crate::heap::rig;
 pub use crate::heap::{
     install as install_standard, install_or_abort as install_standard_or_abort, library, malloc,
     malloc_zeroed, smallest_fixed_heap, totals,
 };
-pub use crate::os::abort_with;
-pub use crate::os::cancel::without_cancellation;
+pub use crate::os::{abort_with, set_errno, without_cancellation};
 pub use crate::space::{allow_own_mappings, keep_idle, set_mapping_threshold};
 
 use crate::arena::{Arena, Eval};
 use crate::heap::{self, Frame, Heap};
-use crate::os::scope::Scope;
 use crate::os::thread::{self, ExitStage};
 use crate::os::word::thread_word;
+use crate::scope::Scope;
 
 /// Whether the calling thread's default heap is the standard heap.
 #[inline(always)]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::foreign::Queue;
 use crate::heap::{Frame, Keeper};
 use crate::object::QueueCore;
-use crate::os::scope::Scope;
+use crate::scope::Scope;
 
 static QUEUE_KEEPER: Keeper = Keeper {
     // SAFETY: the pointer is that of a live `Arc`.

@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use dashmap::{DashMap, Entry};
 
 use crate::heap::{self, Heap, HeapBuilder, HeapCore, HeapError, Name};
-use crate::os::scope::Scope;
+use crate::scope::Scope;
 use crate::sync::plain::AtomicUsize;
 
 const LEAST_PRUNED: usize = 64;

@@ -18,7 +18,7 @@
 //! Leaving a scope by `longjmp` is not supported.
 
 use crate::heap::{self, Frame, Heap};
-use crate::os::scope::Scope;
+use crate::scope::Scope;
 use crate::{epoch, object};
 
 /// Runs the body of a signal handler.

@@ -10,7 +10,7 @@ use super::StoreError;
 use crate::epoch::{self, Departure, Entry, Origin, Permit, ReleaseFn, spares};
 use crate::foreign::{ForeignPtr, OwnedRef};
 use crate::heap::{self, AllocError};
-use crate::os::scope::Scope;
+use crate::scope::Scope;
 
 #[repr(C)]
 pub(super) struct Record<T: ?Sized> {

@@ -12,7 +12,8 @@ use super::{Pending, backlog, pace, pending};
 use crate::grace::{self, Drain, Flush};
 use crate::heap::retired;
 use crate::object::may_run_now;
-use crate::os::{self, coarse_millis, scope::Scope};
+use crate::os::{self, coarse_millis};
+use crate::scope::Scope;
 
 /// [`barrier`] gave up. Nothing is lost: what is waiting stays retired.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

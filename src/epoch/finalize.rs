@@ -21,8 +21,8 @@ use super::waiting::{self, UNFINISHED};
 use crate::grace::{self, Ticket};
 use crate::heap::in_library;
 use crate::object;
-use crate::os::scope::Scope;
-use crate::sync::local;
+use crate::os::tls::local;
+use crate::scope::Scope;
 
 /// A call follows finalizers that store again for this many generations, since they may never stop.
 const GENERATIONS: u32 = 4;

@@ -16,9 +16,11 @@ use super::entry::CellId;
 use super::waiting::UNFINISHED;
 use crate::grace::Phase;
 use crate::heap::in_library;
+use crate::lock;
 use crate::object::{Library, LibraryVec, REACH, coroutine_mark, locked};
 use crate::os::stack;
-use crate::sync::{global, local, lock};
+use crate::os::tls::local;
+use crate::sync::global;
 
 /// A frame takes on this many debts. Then calls stop waiting for it, since stacks without guard
 /// pages look alike, and it may belong to a fiber that never resumes.

@@ -4,7 +4,7 @@ use core::fmt;
 
 use super::{finalize, pace};
 use crate::grace::Section;
-use crate::os::scope::Scope;
+use crate::scope::Scope;
 
 /// Keeps its thread pinned: nothing retired after [`pin`] is reclaimed until this is dropped.
 ///

@@ -36,8 +36,8 @@ use frame::Debt;
 pub use guard::{Guard, pin};
 
 use crate::heap::{AllocError, retired};
-use crate::os::scope::Scope;
 use crate::ptr::Ptr;
+use crate::scope::Scope;
 
 /// What has been retired and not yet reclaimed, in the whole process.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -11,7 +11,7 @@ use super::{backlog, finalize};
 use crate::grace;
 use crate::heap::retired;
 use crate::os::coarse_millis;
-use crate::sync::local;
+use crate::os::tls::local;
 
 /// The longest stride.
 pub(super) const STRIDE: usize = 256;

@@ -10,7 +10,7 @@ use core::ptr::NonNull;
 
 use super::pace::STRIDE;
 use crate::heap::{self, AllocError};
-use crate::sync::local;
+use crate::os::tls::local;
 
 /// Fits a record of any `T`. loom's cells are larger than the real ones.
 pub(crate) const LAYOUT: Layout = Layout::new::<[usize; if cfg!(tenure_model) { 12 } else { 8 }]>();

@@ -6,8 +6,8 @@ use core::ptr;
 use super::backlog::Seat;
 use super::{collect, finalize, frame, spares};
 use crate::os::thread::{ExitStage, at_exit};
+use crate::os::tls::local;
 use crate::os::word::thread_word;
-use crate::sync::local;
 
 thread_word! {
     /// Null until the thread has written to a cell, and has the exit hook.

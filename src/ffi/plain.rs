@@ -1,14 +1,10 @@
 //! `malloc` and its relatives, on the default heap.
 
-use core::ffi::{c_int, c_void};
+use core::ffi::c_void;
 use core::ptr;
 
-#[cfg(target_os = "linux")]
-use libc::__errno_location as errno_location;
-#[cfg(target_os = "macos")]
-use libc::__error as errno_location;
-
 use super::{allocate, layout, resize};
+use crate::os::{ENOMEM, set_errno};
 use crate::{Ptr, heap};
 
 /// Allocates `size` bytes from the calling thread's default heap.
@@ -65,14 +61,7 @@ pub unsafe extern "C" fn free(block: *mut c_void) {
 #[inline]
 fn or_enomem(block: *mut c_void) -> *mut c_void {
     if block.is_null() {
-        set_errno(libc::ENOMEM);
+        set_errno(ENOMEM);
     }
     block
-}
-
-/// Sets the calling thread's `errno`.
-#[cold]
-pub fn set_errno(number: c_int) {
-    // SAFETY: the C library gives each thread an `errno` that lives as long as it does.
-    unsafe { errno_location().write(number) }
 }

@@ -67,7 +67,7 @@ fn sizes_that_overflow_fail_and_keep_the_block() {
         assert!(zlib::zalloc(opaque, c_uint::MAX, c_uint::MAX).is_null());
         assert!(zstd::alloc(opaque, usize::MAX).is_null());
         assert!(sqlite::malloc(-1).is_null());
-        plain::set_errno(0);
+        crate::os::set_errno(0);
         assert!(calloc(usize::MAX / 2 + 2, 2).is_null());
         assert_eq!(errno(), Some(libc::ENOMEM));
 

@@ -9,7 +9,7 @@ use super::payload::{Inline, cannot_allocate};
 use super::pointer::{ByteArray, ForeignPtr};
 use crate::heap;
 use crate::object::{Closed, Hold, Refusal, Rejected, Turn, place_in_library};
-use crate::os::cancel::without_cancellation;
+use crate::os::without_cancellation;
 use crate::ptr::Ptr;
 
 type CFinalizer = unsafe extern "C" fn(*mut c_void);

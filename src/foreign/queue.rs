@@ -9,11 +9,11 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 
 use crate::epoch;
 use crate::heap::in_library;
+use crate::lock::thread::{self, JoinHandle};
 use crate::object::{QueueCore, defer, may_block};
-use crate::os::cancel::without_cancellation;
 use crate::os::process_id;
 use crate::os::thread::ThreadId;
-use crate::sync::lock::thread::{self, JoinHandle};
+use crate::os::without_cancellation;
 use crate::sync::{AtomicBool, plain};
 
 /// How long a spawned queue's thread sleeps before it looks for what scopes have posted.

@@ -12,11 +12,11 @@ use super::Invariant;
 use super::borrow::OwnedRef;
 use super::pointer::ForeignPtr;
 use super::unique::Unique;
+use crate::lock::Mutex;
 use crate::object::{Library, LibraryVec, Object, Refusal, Rejected, locked, may_block};
 use crate::os::abort_with;
 use crate::ptr::Ptr;
 use crate::sync::global;
-use crate::sync::lock::Mutex;
 
 /// A slot's index and generation. Generations start at 1, so a token is never null.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

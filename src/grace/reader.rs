@@ -16,9 +16,9 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use super::PERIOD;
 use super::counters::{Counters, Phase};
 use crate::os::abort_with;
-use crate::os::scope::Scope;
 use crate::os::thread::ThreadId;
 use crate::os::word::thread_word;
+use crate::scope::Scope;
 use crate::sync::{AtomicU64, fence, global};
 
 thread_word! {

@@ -22,7 +22,7 @@ use super::activity::EXITS;
 use super::config::{Growth, Location};
 use super::lane::{LANES, Lane};
 use super::record::{HeapCore, Stage};
-use crate::os::scope::Scope;
+use crate::scope::Scope;
 use crate::sync::relaxed::raw;
 
 /// The low bits of a sentinel. A thread's address ends in `00`, and a request in `1`.

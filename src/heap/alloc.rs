@@ -14,7 +14,7 @@ use super::lane::{Home, Lane};
 use super::order::{Access, Fixed, Object, Order, Plain, Purpose};
 use super::record::{HeapCore, bar};
 use super::thread::Thread;
-use crate::os::hint::rarely;
+use crate::os::arch::rarely;
 
 impl HeapCore {
     #[cfg_attr(tenure_optimized, inline(always))]

@@ -8,7 +8,7 @@ use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::os;
+use crate::os::{self, arch::freeze};
 use crate::space::map::ADDRESS_BITS;
 use crate::sync::heap::{note_read, note_write};
 use crate::sync::plain::AtomicUsize;
@@ -130,15 +130,4 @@ impl Block {
     fn salt(self, key: Key) -> usize {
         self.addr().wrapping_add(key.0.wrapping_mul(2))
     }
-}
-
-/// Whatever bits a word holds. A user may leave padding in a block, which Rust may not read.
-#[cfg_attr(tenure_optimized, inline(always))]
-fn freeze(word: MaybeUninit<usize>) -> usize {
-    let frozen;
-    // SAFETY: the assembly is empty, and a register always holds some value.
-    unsafe {
-        core::arch::asm!("/* {0} */", inlateout(reg) word => frozen, options(pure, nomem, nostack, preserves_flags));
-    }
-    frozen
 }

@@ -72,10 +72,7 @@ mod leaks {
     use crate::heap::record::{HEAPS, Stage};
     use crate::os::checker;
 
-    #[used]
-    #[cfg_attr(target_os = "linux", unsafe(link_section = ".init_array"))]
-    #[cfg_attr(target_os = "macos", unsafe(link_section = "__DATA,__mod_init_func"))]
-    static AT_LOAD: extern "C" fn() = at_load;
+    crate::os::at_load!(among at_load);
 
     extern "C" fn at_load() {
         checker::before_leak_check(search);

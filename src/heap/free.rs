@@ -13,7 +13,7 @@ use super::page::{Kind, Page};
 use super::route::send_home;
 use super::thread::Thread;
 use super::{bump, retired, sheet, watch};
-use crate::os::hint::{prefetch, rarely};
+use crate::os::arch::{prefetch, rarely};
 use crate::space::map;
 
 /// # Safety

@@ -19,8 +19,8 @@ use super::stack::{self, Frame};
 use super::standard::STANDARD_HANDLE;
 use super::stats::HeapStats;
 use super::{life, resize, retired};
-use crate::os::scope::Scope;
 use crate::ptr::Ptr;
+use crate::scope::Scope;
 use crate::space;
 
 /// A handle to a heap, whose blocks any thread or signal handler may allocate and free.

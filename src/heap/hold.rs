@@ -9,7 +9,8 @@ use super::patience::Patience;
 use super::record::HeapCore;
 use super::thread::{Thread, Ticket};
 use super::{stack, watch};
-use crate::os::{barrier, scope::Scope};
+use crate::os::barrier;
+use crate::scope::Scope;
 use crate::sync::heap::{note_read, note_write};
 use crate::sync::relaxed::raw;
 

@@ -2,7 +2,8 @@
 
 use core::time::Duration;
 
-use crate::os::{self, scope::Scope};
+use crate::os;
+use crate::scope::Scope;
 
 const FIRST_PAUSE: Duration = Duration::from_micros(30);
 const LONGEST_PAUSE: Duration = Duration::from_millis(1);

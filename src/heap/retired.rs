@@ -20,7 +20,7 @@ use super::record::HeapCore;
 use super::standard::LIBRARY;
 use super::watch;
 use crate::grace::{Flush, Limbo, Rounds};
-use crate::os::scope::Scope;
+use crate::scope::Scope;
 use crate::sync::{self, AtomicPtr, const_unless_model, plain};
 
 /// A batch is this many blocks, or this many bytes.

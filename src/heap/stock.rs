@@ -20,7 +20,7 @@ use super::guard::Guarded;
 use super::lane::{Bin, Lane, Shelf};
 use super::page::{Kind, Page, PageList};
 use super::record::Stage;
-use crate::os::hint::prefetch;
+use crate::os::arch::prefetch;
 use crate::space::{Run, SLICE};
 
 /// A refill carves about this much, so that memory is touched only as it is needed.

@@ -20,7 +20,7 @@ use super::state::State;
 use super::teardown::{self, Caller};
 use super::{Library, LibraryVec};
 use crate::heap::{self, AllocError};
-use crate::os::scope::Scope;
+use crate::scope::Scope;
 use crate::sync::AtomicPtr;
 
 /// How far a call to [`finalize`](crate::Finalizable::finalize) got.

@@ -10,8 +10,7 @@ use super::may_block;
 use super::roster::{Roster, Seat};
 use super::tracker::LiveObject;
 use crate::heap::{AllocCause, AllocError, in_library};
-use crate::os::cancel::without_cancellation;
-use crate::os::process_id;
+use crate::os::{at_process_exit, process_id, without_cancellation};
 use crate::sync::{global, plain};
 
 global! {
@@ -32,9 +31,7 @@ pub(super) fn install_hook() -> Result<(), Refusal> {
         // A model ends, but its process goes on.
         return Ok(());
     }
-    // SAFETY: the hook may run at any time.
-    let register = || unsafe { libc::atexit(hook) };
-    if REGISTRANT.swap(process_id(), Relaxed) == 0 && in_library(register) != 0 {
+    if REGISTRANT.swap(process_id(), Relaxed) == 0 && !in_library(|| at_process_exit(hook)) {
         REGISTRANT.store(0, Relaxed);
         return Err(AllocError::from(AllocCause::OutOfMemory).into());
     }

@@ -10,8 +10,8 @@ use std::sync::Arc;
 
 use super::error::WrongThread;
 use crate::heap::in_library;
+use crate::lock::striped;
 use crate::os;
-use crate::sync::lock::striped;
 
 /// What a finalizer may return: `()`, or `Result<(), E>` for any `E: Display + Send + 'static`.
 #[diagnostic::on_unimplemented(

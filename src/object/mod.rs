@@ -51,9 +51,9 @@ pub(crate) use teardown::{may_run_now, postponing};
 pub use tracker::LiveObject;
 
 use crate::heap::in_library;
-use crate::os::scope::Scope;
+use crate::lock::Mutex;
+use crate::scope::Scope;
 use crate::sync::const_unless_model;
-use crate::sync::lock::Mutex;
 
 /// Runs `body` under `mutex`. It holds no user's code, takes no other such lock, and allocates
 /// only from [`Library`].

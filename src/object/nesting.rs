@@ -21,10 +21,10 @@ use super::buckets::{Buckets, Keyed};
 use super::job::{Job, JobStack};
 use super::locked;
 use crate::heap::in_library;
+use crate::lock::Mutex;
 use crate::os::stack;
 use crate::os::word::thread_word;
 use crate::sync::global;
-use crate::sync::lock::Mutex;
 
 /// The documented limit on nested finalizations. A lock counts as this many.
 pub(super) const MAX_DEPTH: isize = 16;

@@ -13,10 +13,10 @@ use super::roster::Roster;
 use super::waker::WakerSlot;
 use super::{defer, locked, may_block, teardown};
 use crate::heap::in_library;
-use crate::os::scope::Scope;
+use crate::lock::{Bell, Mutex};
 use crate::os::thread::ThreadId;
+use crate::scope::Scope;
 use crate::sync::global;
-use crate::sync::lock::{Bell, Mutex};
 
 global! {
     /// What signal scopes have posted. It is never shut.

@@ -16,8 +16,8 @@ use super::handle::Object;
 use super::header::Raw;
 use super::teardown::Caller;
 use super::{Library, LibraryVec, const_unless_model, locked};
+use crate::lock::Mutex;
 use crate::sync::AtomicPtr;
-use crate::sync::lock::Mutex;
 
 /// An object's place in one roster.
 pub(super) struct Seat {

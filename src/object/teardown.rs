@@ -14,8 +14,8 @@ use super::job::{Job, JobStack, Step};
 use super::nesting::{Level, MAX_DEPTH, Position, ShallowLevel};
 use super::state::State;
 use super::{close, queue, wait};
-use crate::os::hint::rarely;
-use crate::os::scope::Scope;
+use crate::os::arch::rarely;
+use crate::scope::Scope;
 
 /// Where errors go if somebody is waiting for them. Otherwise they go to the hook.
 pub(super) type Caller<'a> = Option<&'a mut FinalizeError>;

@@ -10,8 +10,8 @@ use super::may_block;
 use super::state::State;
 use super::teardown::postponing;
 use crate::heap::in_library;
+use crate::lock::{Condvar, Mutex, wait_while};
 use crate::sync::global;
-use crate::sync::lock::{Condvar, Mutex, wait_while};
 
 /// Shared by the objects whose addresses map to it, so a header needs only a flag.
 struct Room {

@@ -7,7 +7,7 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use super::failure::guarded;
 use super::{Library, LibraryVec, locked};
 use crate::heap::in_library;
-use crate::sync::lock::Mutex;
+use crate::lock::Mutex;
 use crate::sync::{AtomicPtr, AtomicUsize};
 
 pub(super) type Waker = Box<dyn Fn() + Send + Sync>;

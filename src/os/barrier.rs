@@ -12,7 +12,7 @@ pub(crate) use real::{heavy, is_available, light};
 mod real {
     use core::sync::atomic::Ordering::SeqCst;
 
-    use crate::os::{keeping_errno, load, platform};
+    use crate::os::{load, sys};
     use crate::sync::plain::{compiler_fence, fence};
 
     /// The half for fast paths. It also orders a thread against its own handlers.
@@ -32,7 +32,7 @@ mod real {
     pub(crate) fn heavy() -> bool {
         // ORDERING: SeqCst pairs with `light`.
         fence(SeqCst);
-        is_available() && keeping_errno(platform::barrier)
+        is_available() && sys::barrier()
     }
 }
 

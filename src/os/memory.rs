@@ -1,32 +1,17 @@
 //! Mapping, unmapping and purging.
 
 use core::ops::Range;
-use core::ptr::{self, NonNull};
+use core::ptr::NonNull;
 
 use super::checker::{self, Event, span};
-use super::{keeping_errno, platform};
+use super::sys;
+pub(crate) use super::sys::page_size;
 
 const SMALLEST_PAGE: usize = 4096;
 
-/// The size of an OS page.
-pub(crate) fn page_size() -> usize {
-    // SAFETY: the call has no conditions, and for this name only reads a variable.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
-}
-
-/// Maps zeroed memory, at `hint` if the system finds room there.
-fn map_near(hint: usize, bytes: usize) -> Option<NonNull<u8>> {
-    let access = libc::PROT_READ | libc::PROT_WRITE;
-    let flags = libc::MAP_PRIVATE | libc::MAP_ANON;
-    let hint = ptr::without_provenance_mut(hint);
-    // SAFETY: without `MAP_FIXED`, a new mapping replaces nothing.
-    let start = keeping_errno(|| unsafe { libc::mmap(hint, bytes, access, flags, -1, 0) });
-    NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED)
-}
-
 /// Maps zeroed memory for tables, of which only the parts in use become resident.
 pub(crate) fn map_sparse(bytes: usize) -> Option<NonNull<u8>> {
-    let start = map_near(0, bytes)?;
+    let start = sys::map(0, bytes)?;
     advise_huge_pages(start, bytes, false);
     Some(start)
 }
@@ -34,7 +19,7 @@ pub(crate) fn map_sparse(bytes: usize) -> Option<NonNull<u8>> {
 /// Maps zeroed memory at a multiple of `align`. `bytes` is a multiple of the page size.
 pub(crate) fn map_aligned(bytes: usize, align: usize) -> Option<NonNull<u8>> {
     let slack = align.saturating_sub(page_size());
-    let mapping = map_near(0, bytes.checked_add(slack)?)?;
+    let mapping = sys::map(0, bytes.checked_add(slack)?)?;
     // Mappings grow downward, so keeping the top lets this one merge with the last.
     let front = ((mapping.addr().get() + slack) & !(align - 1)) - mapping.addr().get();
     // SAFETY: both ends are whole pages of the mapping just made.
@@ -49,7 +34,7 @@ pub(crate) fn map_aligned(bytes: usize, align: usize) -> Option<NonNull<u8>> {
 pub(crate) fn map_within(window: Range<usize>, bytes: usize, step: usize) -> Option<NonNull<u8>> {
     let mut hint = window.end.checked_sub(bytes)? / step * step;
     while hint >= window.start {
-        let start = map_near(hint, bytes)?;
+        let start = sys::map(hint, bytes)?;
         if start.addr().get() == hint {
             return Some(start);
         }
@@ -69,7 +54,7 @@ pub(crate) unsafe fn unmap(start: NonNull<u8>, bytes: usize) {
     if bytes > 0 {
         checker::tell(Event::Allowed(span(start.as_ptr(), bytes)));
         // SAFETY: the caller gives the range up.
-        keeping_errno(|| unsafe { libc::munmap(start.as_ptr().cast(), bytes) });
+        unsafe { sys::unmap(start, bytes) };
     }
 }
 
@@ -86,7 +71,7 @@ impl Purger {
     /// Writes to a scratch page, purges it, and reads it back.
     pub(crate) fn probe() -> Self {
         let (unproven, bytes) = (Self { is_proven: false }, page_size());
-        let Some(page) = map_near(0, bytes) else {
+        let Some(page) = sys::map(0, bytes) else {
             return unproven;
         };
         // SAFETY: the page was just mapped, and nobody else has seen it.
@@ -107,7 +92,7 @@ impl Purger {
     #[must_use]
     pub(crate) unsafe fn purge(self, start: NonNull<u8>, bytes: usize) -> bool {
         // SAFETY: the caller's conditions are the same.
-        keeping_errno(|| unsafe { platform::purge(start.as_ptr().cast(), bytes) }) && self.is_proven
+        (unsafe { sys::purge(start, bytes) }) && self.is_proven
     }
 }
 
@@ -115,7 +100,7 @@ impl Purger {
 pub(crate) fn advise_huge_pages(start: NonNull<u8>, bytes: usize, wanted: bool) {
     // Beside larger pages they are 32 MiB or more, which is too coarse.
     let wanted = wanted && page_size() == SMALLEST_PAGE;
-    keeping_errno(|| platform::advise_huge_pages(start.as_ptr().cast(), bytes, wanted));
+    sys::advise_huge_pages(start, bytes, wanted);
 }
 
 /// Makes a range resident by writing a zero to each of its pages.

@@ -5,16 +5,16 @@ use core::num::NonZeroUsize;
 use core::sync::atomic::Ordering::Relaxed;
 use core::{mem, ptr};
 
-use super::cancel::without_cancellation;
+use super::sys::exit_hook::{self, FirstUse};
+use super::sys::without_cancellation;
 use super::word::thread_word;
-use super::{keeping_errno, load, platform};
 use crate::sync::plain::{AtomicPtr, AtomicUsize};
 
 thread_word! {
     mod identity: *const ();
 
-    /// Not null once `prepare_exit_hook` has set a late key.
-    mod has_set_key: *const ();
+    /// Not null once `prepare_exit_hook` has paid for the first use.
+    mod was_armed: *const ();
 }
 
 /// Names a thread. No later thread gets the same one.
@@ -61,28 +61,17 @@ pub(crate) enum ExitStage {
 static HOOKS: [AtomicPtr<()>; ExitStage::Lanes as usize + 1] =
     [const { AtomicPtr::new(ptr::null_mut()) }; ExitStage::Lanes as usize + 1];
 
-/// The exit key, if a handler may set it. Setting a late key allocates, the first time on each thread.
-fn usable_key() -> Option<libc::pthread_key_t> {
-    load::exit_key()
-        .filter(|&key| key < platform::KEYS_WITHOUT_ALLOCATION || !has_set_key::get().is_null())
-}
-
-/// Whether [`at_exit`] can succeed. It cannot before load time. Nor can it, in a process that
-/// had used up the early keys, before [`prepare_exit_hook`].
+/// Whether [`at_exit`] can succeed. It cannot before load time. Nor can it before
+/// [`prepare_exit_hook`], where a thread's first use of the system's hook allocates.
 pub(crate) fn has_exit_hook() -> bool {
-    usable_key().is_some()
+    exit_hook::first_use() == Some(FirstUse::SignalSafe) || !was_armed::get().is_null()
 }
 
-/// Makes [`at_exit`] succeed on this thread even with a late key. No handler may be the caller.
+/// Makes [`at_exit`] succeed on this thread if it ever can. No handler may be the caller.
 pub(crate) fn prepare_exit_hook() {
-    if !has_exit_hook() && load::exit_key().is_some_and(set_key) {
-        has_set_key::set(ptr::dangling());
+    if !has_exit_hook() && exit_hook::arm() {
+        was_armed::set(ptr::dangling());
     }
-}
-
-fn set_key(key: libc::pthread_key_t) -> bool {
-    // SAFETY: the key is live, and its destructor ignores the value.
-    keeping_errno(|| unsafe { libc::pthread_setspecific(key, ptr::dangling()) }) == 0
 }
 
 /// Has `hook` run when the calling thread exits. Returns whether it will.
@@ -93,10 +82,10 @@ fn set_key(key: libc::pthread_key_t) -> bool {
 pub(crate) fn at_exit(stage: ExitStage, hook: fn()) -> bool {
     HOOKS[stage as usize].store(hook as *mut (), Relaxed);
     // A model's threads share one of the system's, and each calls the hook itself.
-    cfg!(tenure_loom_heap) || usable_key().is_some_and(set_key)
+    cfg!(tenure_loom_heap) || (has_exit_hook() && exit_hook::arm())
 }
 
-/// The exit key's destructor.
+/// The system's one exit hook.
 pub(super) extern "C" fn run_exit_hooks(_: *mut c_void) {
     without_cancellation(|| {
         for hook in HOOKS.iter().map(|hook| hook.load(Relaxed)) {
@@ -106,6 +95,6 @@ pub(super) extern "C" fn run_exit_hooks(_: *mut c_void) {
             }
         }
     });
-    // The C library is about to free the room for a late key.
-    has_set_key::set(ptr::null());
+    // The C library is about to free what the first use allocated.
+    was_armed::set(ptr::null());
 }

@@ -12,7 +12,7 @@ mod zone;
 
 use core::ptr::NonNull;
 
-use crate::os::scope::Scope;
+use crate::scope::Scope;
 pub use huge::{allow_own_mappings, set_mapping_threshold};
 pub(crate) use purge::idle_bytes;
 pub use purge::keep_idle;

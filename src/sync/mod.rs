@@ -32,8 +32,6 @@ mod switched;
 #[cfg(all(tenure_model, any(tenure_loom_heap, tenure_loom_weaken)))]
 mod weaken;
 
-pub(crate) mod lock;
-
 /// Atomics that loom never sees. Zeroed memory is a valid value of each.
 pub(crate) mod plain {
     pub(crate) use core::sync::atomic::{
@@ -113,28 +111,6 @@ impl<T> core::ops::Deref for Fresh<T> {
         self.0.get()
     }
 }
-
-/// Declares a `const` thread-local that each access finds afresh, as a fiber that moves needs.
-macro_rules! local {
-    ($($(#[$attribute:meta])* $vis:vis static $name:ident: $type:ty = $value:expr;)+) => {$(
-        #[cfg(not(tenure_model))]
-        $(#[$attribute])*
-        $vis const $name: $crate::os::tls::Local<$type> = {
-            $crate::os::tls::storage!(find: $type = $value);
-
-            #[inline(never)]
-            fn find_in_std() -> Option<*const $type> {
-                $crate::sync::raw_local! { static VALUE: $type = $value; }
-                core::hint::black_box(VALUE.try_with(core::ptr::from_ref).ok())
-            }
-
-            $crate::os::tls::Local { find, find_in_std }
-        };
-        #[cfg(tenure_model)]
-        loom::thread_local! { $(#[$attribute])* $vis static $name: $type = $value; }
-    )+};
-}
-pub(crate) use local;
 
 /// Declares a `const` thread-local that follows loom's threads in a model.
 macro_rules! raw_local {

@@ -6,10 +6,10 @@ use core::{fmt, mem};
 
 use crate::foreign::{Finalizable, ForeignPtr};
 use crate::heap::in_library;
+use crate::lock::{UserMutex, UserMutexGuard};
 use crate::object::{Object, Refusal, Rejected, is_on_coroutine_below, may_block, postponing};
 use crate::os::stack;
 use crate::os::thread::ThreadId;
-use crate::sync::lock::{UserMutex, UserMutexGuard};
 use crate::sync::plain::AtomicUsize;
 
 struct Slot<T> {

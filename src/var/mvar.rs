@@ -15,10 +15,10 @@ use std::sync::Arc;
 
 use crate::foreign::{Finalizable, draft_in_default_heap};
 use crate::heap::in_library;
+use crate::lock::{Condvar, Mutex, UserMutex, wait_while};
 use crate::object::{
     Caught, Library, LibraryVec, Object, Payload, Refusal, Rejected, guarded, locked, may_block,
 };
-use crate::sync::lock::{Condvar, Mutex, UserMutex, wait_while};
 
 /// What passes between a waiter and whoever ends its wait.
 struct Parcel<T> {

@@ -15,9 +15,9 @@ use super::debts::Debts;
 use super::entry::{self, Entry};
 use crate::heap::standard::STANDARD;
 use crate::heap::thread::{default, frozen};
-use crate::os::scope;
 use crate::os::thread::{ExitStage, ThreadId, at_exit};
-use crate::sync::local;
+use crate::os::tls::local;
+use crate::scope;
 use crate::sync::plain::compiler_fence;
 
 /// How many unused entries a thread keeps.

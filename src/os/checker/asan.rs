@@ -1,12 +1,9 @@
 //! AddressSanitizer's manual poisoning, and LeakSanitizer's roots.
 
-use core::hint::black_box;
-use core::mem::MaybeUninit;
 use core::ops::Range;
-use core::ptr;
 
 use super::Event;
-use crate::os::keeping_errno;
+use crate::os::sys;
 
 // The runtime takes addresses, and follows none of them.
 unsafe extern "C" {
@@ -35,27 +32,17 @@ pub(crate) fn tell(event: Event) {
 /// Keeps what our blocks point at from counting as leaked. The runtime takes a
 /// lock for this, so no handler may run meanwhile.
 fn add_root(bytes: Range<usize>) {
-    let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: each set is filled before it is read.
-    keeping_errno(|| unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_BLOCK, all.as_ptr(), before.as_mut_ptr());
-        __lsan_register_root_region(bytes.start, bytes.len());
-        libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut());
-    });
+    sys::without_signals(|| __lsan_register_root_region(bytes.start, bytes.len()));
 }
 
 /// Runs `search` at exit, ahead of LeakSanitizer, which registered earlier.
 pub(crate) fn before_leak_check(search: extern "C" fn()) {
-    // SAFETY: the call has no conditions.
-    unsafe { libc::atexit(search) };
+    sys::at_process_exit(search);
 }
 
 /// LeakSanitizer sees only what `malloc` gave, so this loses as many bytes of that.
 #[inline(never)]
 pub(crate) fn report_leak(bytes: usize) {
     // A thread of its own leaves no stack or register that still has the address.
-    // SAFETY: the call has no conditions.
-    let lose = move || _ = black_box(unsafe { libc::malloc(bytes) });
-    let _ = std::thread::spawn(lose).join();
+    let _ = std::thread::spawn(move || sys::leak_from_malloc(bytes)).join();
 }

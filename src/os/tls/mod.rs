@@ -32,30 +32,36 @@ mod words {
     }
 }
 
-/// What [`local!`](crate::sync::local) declares. Its closures must run no user's code.
-#[cfg(not(tenure_model))]
-pub(crate) struct Local<T> {
-    /// For a `T` that needs no drop.
-    pub(crate) find: fn() -> Found<T>,
-    /// For any other. It gives `None` once std has dropped the value.
-    pub(crate) find_in_std: fn() -> Option<*const T>,
+/// Declares a `const` thread-local of a type that needs no drop.
+macro_rules! local {
+    ($($(#[$attribute:meta])* $vis:vis static $name:ident: $type:ty = $value:expr;)+) => {$(
+        #[cfg(not(tenure_model))]
+        $(#[$attribute])*
+        $vis const $name: $crate::os::tls::Local<$type> = {
+            assert!(!core::mem::needs_drop::<$type>());
+            $crate::os::tls::storage!(find: $type = $value);
+            $crate::os::tls::Local(find)
+        };
+        #[cfg(tenure_model)]
+        loom::thread_local! { $(#[$attribute])* $vis static $name: $type = $value; }
+    )+};
 }
+pub(crate) use local;
+
+/// What [`local!`] declares. Its closures must run no user's code.
+#[cfg(not(tenure_model))]
+pub(crate) struct Local<T>(pub(crate) fn() -> Found<T>);
 
 #[cfg(not(tenure_model))]
-#[allow(dead_code, reason = "each local uses a part")]
 impl<T> Local<T> {
     #[inline(always)]
     pub(crate) fn with<R>(&self, access: impl FnOnce(&T) -> R) -> R {
-        const { assert!(!core::mem::needs_drop::<T>(), "use `try_with`") };
-        (self.find)().with(access)
+        self.0().with(access)
     }
 
+    /// Like [`Self::with`]. Only loom's version ever fails, while it destroys a thread's locals.
     #[inline(always)]
     pub(crate) fn try_with<R>(&self, access: impl FnOnce(&T) -> R) -> Result<R, ()> {
-        if !core::mem::needs_drop::<T>() {
-            return Ok((self.find)().with(access));
-        }
-        // SAFETY: std drops the value only at this thread's exit, which is not during the call.
-        Ok(access(unsafe { &*(self.find_in_std)().ok_or(())? }))
+        Ok(self.with(access))
     }
 }

@@ -18,8 +18,8 @@ use core::ptr;
 use core::time::Duration;
 use std::sync::{self, Condvar, PoisonError};
 
-use crate::os::scope::Scope;
-use crate::os::word::thread_word;
+use crate::os::{self, word::thread_word};
+use crate::scope::Scope;
 
 thread_word! {
     /// A number: how many of the thread's calls, forks included, hold a stripe or may take one.
@@ -78,17 +78,13 @@ static STRIPES: [Stripe; COUNT] = [const {
 }; COUNT];
 
 // Handlers that are registered first lock last and unlock first, so the program's own may use
-// objects. This shares an object file with `STRIPES`, so a static link keeps it.
-#[used]
-#[cfg_attr(target_os = "linux", unsafe(link_section = ".init_array.00200"))]
-#[cfg_attr(target_os = "macos", unsafe(link_section = "__DATA,__mod_init_func"))]
-static AT_LOAD: extern "C" fn() = {
-    extern "C" fn register() {
-        // SAFETY: the C library calls one of the last two after each call of the first.
-        unsafe { libc::pthread_atfork(Some(lock_all), Some(unlock_all), Some(unlock_all)) };
-    }
-    register
-};
+// objects.
+os::at_load!(register);
+
+extern "C" fn register() {
+    // SAFETY: the second is called after each call of the first.
+    unsafe { os::around_fork(lock_all, unlock_all) };
+}
 
 /// None in a signal scope, which must not wait. None either if the fork is not the thread's only
 /// use: a handler has then interrupted a holder, and would wait for itself.

@@ -1,7 +1,10 @@
-//! Fallbacks for the calls that only Linux has.
+//! The calls that macOS makes in its own way, or lacks.
 
 use core::ffi::{c_int, c_void};
+use core::ops::Range;
 use core::time::Duration;
+
+use super::errno::keeping_errno;
 
 pub(super) const COARSE_CLOCK: libc::clockid_t = libc::CLOCK_MONOTONIC;
 
@@ -17,15 +20,13 @@ pub(super) fn errno_location() -> *mut c_int {
 pub(crate) fn secret() -> usize {
     let mut word = (secret as *const ()).addr();
     // SAFETY: `word` is writable for its size.
-    super::keeping_errno(|| unsafe {
-        libc::getentropy((&raw mut word).cast(), size_of::<usize>())
-    });
+    keeping_errno(|| unsafe { libc::getentropy((&raw mut word).cast(), size_of::<usize>()) });
     word
 }
 
 /// Sleeps until the monotonic clock reads `deadline`, or a signal arrives. Returns as the system call does.
 pub(super) fn sleep_until(deadline: Duration) -> isize {
-    let left = super::timespec(deadline.saturating_sub(super::now()));
+    let left = super::time::timespec(deadline.saturating_sub(super::time::now()));
     // SAFETY: the call reads the time, and is given no place for a remainder.
     unsafe { libc::nanosleep(&left, core::ptr::null_mut()) as isize }
 }
@@ -50,15 +51,29 @@ pub(super) unsafe fn purge(start: *mut c_void, bytes: usize) -> bool {
 
 pub(super) fn advise_huge_pages(_start: *mut c_void, _bytes: usize, _wanted: bool) {}
 
-pub(super) fn register_barrier() -> bool {
+pub(crate) fn register_barrier() -> bool {
     false
 }
 
-pub(super) fn barrier() -> bool {
+pub(crate) fn barrier() -> bool {
     false
 }
 
 /// Null, for no address is known: opening the main program again is harmless.
 pub(super) fn main_program() -> *const c_void {
     core::ptr::null()
+}
+
+/// The stack that the calling thread started on.
+pub(crate) fn stack_of_thread() -> Option<Range<usize>> {
+    // SAFETY: the calling thread is live.
+    unsafe {
+        let high = libc::pthread_get_stackaddr_np(libc::pthread_self()).addr();
+        Some(high - libc::pthread_get_stacksize_np(libc::pthread_self())..high)
+    }
+}
+
+/// Whether a read of the address would fault. False where the system cannot tell.
+pub(crate) fn is_unreadable(_address: usize) -> bool {
+    false
 }

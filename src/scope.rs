@@ -4,7 +4,7 @@ use core::mem;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::word::thread_word;
+use crate::os::word::thread_word;
 use crate::sync::plain::AtomicPtr;
 
 thread_word! {

@@ -1,7 +1,10 @@
-//! The calls that only Linux has.
+//! The calls that Linux makes in its own way.
 
 use core::ffi::{c_int, c_void};
+use core::ops::Range;
 use core::time::Duration;
+
+use super::errno::keeping_errno;
 
 pub(super) const COARSE_CLOCK: libc::clockid_t = libc::CLOCK_MONOTONIC_COARSE;
 
@@ -17,7 +20,7 @@ pub(super) fn errno_location() -> *mut c_int {
 /// A word that differs from run to run, and that a program cannot guess.
 pub(crate) fn secret() -> usize {
     // SAFETY: the call has no conditions.
-    let address = super::keeping_errno(|| unsafe { libc::getauxval(libc::AT_RANDOM) });
+    let address = keeping_errno(|| unsafe { libc::getauxval(libc::AT_RANDOM) });
     if address == 0 {
         // A loader other than the kernel may leave the entry out.
         return (secret as *const ()).addr();
@@ -34,7 +37,7 @@ pub(crate) fn secret() -> usize {
 ///
 /// The C library's wrapper would let `pthread_cancel` end the thread in the middle of a call.
 pub(super) fn sleep_until(deadline: Duration) -> isize {
-    let deadline = super::timespec(deadline);
+    let deadline = super::time::timespec(deadline);
     // SAFETY: the kernel reads the deadline, and writes no remainder for an absolute one.
     unsafe {
         libc::syscall(
@@ -76,16 +79,16 @@ pub(super) fn advise_huge_pages(start: *mut c_void, bytes: usize, wanted: bool) 
 
 fn membarrier(command: c_int) -> bool {
     // SAFETY: the call takes no pointers.
-    unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
+    keeping_errno(|| unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 })
 }
 
 /// Registering waits for the kernel once the process has several threads, so
 /// it happens at load time. The child of a `fork` inherits it.
-pub(super) fn register_barrier() -> bool {
+pub(crate) fn register_barrier() -> bool {
     membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)
 }
 
-pub(super) fn barrier() -> bool {
+pub(crate) fn barrier() -> bool {
     membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED)
 }
 
@@ -93,4 +96,30 @@ pub(super) fn barrier() -> bool {
 pub(super) fn main_program() -> *const c_void {
     // SAFETY: the call has no conditions.
     core::ptr::without_provenance(unsafe { libc::getauxval(libc::AT_PHDR) } as usize)
+}
+
+/// The stack that the calling thread started on. A handler must not ask, for the C library allocates.
+pub(crate) fn stack_of_thread() -> Option<Range<usize>> {
+    let mut attributes = core::mem::MaybeUninit::uninit();
+    let (attributes, mut low, mut size) = (attributes.as_mut_ptr(), core::ptr::null_mut(), 0);
+    // SAFETY: the first call initializes the attributes if it succeeds, and the last ends them.
+    let ask = || unsafe {
+        (libc::pthread_getattr_np(libc::pthread_self(), attributes) == 0).then_some(())?;
+        let status = libc::pthread_attr_getstack(attributes, &mut low, &mut size);
+        libc::pthread_attr_destroy(attributes);
+        (status == 0).then(|| low.addr()..low.addr() + size)
+    };
+    // For the main thread glibc reads a file.
+    keeping_errno(|| super::cancel::without_cancellation(ask))
+}
+
+/// Whether a read of the address would fault. False where the system cannot tell.
+pub(crate) fn is_unreadable(address: usize) -> bool {
+    // A request to wake and move no waiter, which only makes the kernel read the word.
+    let request = libc::FUTEX_CMP_REQUEUE | libc::FUTEX_PRIVATE_FLAG;
+    // SAFETY: the kernel checks the address and writes nothing. The thread's `errno` is readable.
+    keeping_errno(|| unsafe {
+        libc::syscall(libc::SYS_futex, address, request, 0, 0_usize, address, 0) < 0
+            && errno_location().read() == libc::EFAULT
+    })
 }
