@@ -1,6 +1,5 @@
-//! A sandbox refuses `membarrier`, or refuses or ignores `madvise`, from the start or from some later moment.
+//! A sandbox refuses barriers, or refuses or ignores `madvise`, from the start or from some later moment.
 
-use std::ffi::c_long;
 use std::sync::mpsc;
 use std::thread;
 
@@ -8,21 +7,25 @@ use tenure::{Fault, Heap};
 
 use crate::blocks::*;
 use crate::bystanders::then_sleep;
-use crate::process::{ignore_system_call, refuse_system_call};
+use crate::process::{ignore_system_call, refuse_barriers, refuse_system_call};
 use crate::soak;
 use crate::support::in_child;
 
 /// The filter holds for the test's own thread, and the child inherits it.
-fn refused_from_the_start(call: c_long, body: fn()) {
-    refuse_system_call(call);
+fn refused_from_the_start(refuse: fn(), body: fn()) {
+    refuse();
     in_child(body);
 }
 
-fn refused_after_load(call: c_long, body: fn()) {
+fn refused_after_load(refuse: fn(), body: fn()) {
     in_child(|| {
-        refuse_system_call(call);
+        refuse();
         body();
     });
+}
+
+fn refuse_madvise() {
+    refuse_system_call(libc::SYS_madvise);
 }
 
 /// Without the barrier nobody may take a sleeping thread's lane, so a request waits for its owner.
@@ -50,18 +53,18 @@ fn lanes_wait_for_their_owner() {
 }
 
 #[test]
-fn lanes_wait_for_their_owner_without_membarrier() {
-    refused_from_the_start(libc::SYS_membarrier, lanes_wait_for_their_owner);
+fn lanes_wait_for_their_owner_without_barriers() {
+    refused_from_the_start(refuse_barriers, lanes_wait_for_their_owner);
 }
 
 #[test]
-fn lanes_wait_for_their_owner_once_membarrier_is_refused() {
-    refused_after_load(libc::SYS_membarrier, lanes_wait_for_their_owner);
+fn lanes_wait_for_their_owner_once_barriers_are_refused() {
+    refused_after_load(refuse_barriers, lanes_wait_for_their_owner);
 }
 
 #[test]
-fn a_sleeping_thread_does_not_keep_an_area_without_membarrier() {
-    refused_from_the_start(libc::SYS_membarrier, || {
+fn a_sleeping_thread_does_not_keep_an_area_without_barriers() {
+    refused_from_the_start(refuse_barriers, || {
         let heap = Heap::builder().area(dirty_area(MIB)).build().unwrap();
         let worker = heap.clone();
         let ((), _waker) = then_sleep(move || drop(Block::new(&worker, 100)));
@@ -71,18 +74,18 @@ fn a_sleeping_thread_does_not_keep_an_area_without_membarrier() {
 }
 
 #[test]
-fn everything_works_together_without_membarrier() {
-    refused_from_the_start(libc::SYS_membarrier, soak::briefly);
+fn everything_works_together_without_barriers() {
+    refused_from_the_start(refuse_barriers, soak::briefly);
 }
 
 #[test]
-fn everything_works_together_once_membarrier_is_refused() {
-    refused_after_load(libc::SYS_membarrier, soak::briefly);
+fn everything_works_together_once_barriers_are_refused() {
+    refused_after_load(refuse_barriers, soak::briefly);
 }
 
 #[test]
 fn everything_works_together_without_madvise() {
-    refused_from_the_start(libc::SYS_madvise, soak::briefly);
+    refused_from_the_start(refuse_madvise, soak::briefly);
 }
 
 fn trimmed_memory_is_zeroed_when_reused() {
@@ -98,7 +101,7 @@ fn trimmed_memory_is_zeroed_when_reused() {
 
 #[test]
 fn memory_that_could_not_be_purged_is_not_taken_for_zero() {
-    refused_from_the_start(libc::SYS_madvise, trimmed_memory_is_zeroed_when_reused);
+    refused_from_the_start(refuse_madvise, trimmed_memory_is_zeroed_when_reused);
 }
 
 #[test]

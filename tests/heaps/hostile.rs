@@ -177,7 +177,7 @@ fn a_thread_allocates_in_every_round_of_its_exit() {
 #[test]
 fn without_membarrier_a_thread_gives_its_lane_up_later() {
     within(|| {
-        refuse_system_call(libc::SYS_membarrier);
+        refuse_barriers();
         let parent = Heap::new().unwrap();
         let heap = Heap::builder().within(&parent).build().unwrap();
         let (sender, receiver) = mpsc::channel();
@@ -202,7 +202,7 @@ fn without_membarrier_a_thread_gives_its_lane_up_later() {
 #[test]
 fn without_membarrier_an_area_is_not_returned_while_a_thread_has_a_lane_in_it() {
     within(|| {
-        refuse_system_call(libc::SYS_membarrier);
+        refuse_barriers();
         let heap = Heap::builder().area(dirty_area(MIB)).build().unwrap();
         let worker = heap.clone();
         let ((), waker) = then_sleep(move || drop(Block::new(&worker, 100)));
@@ -217,7 +217,7 @@ fn without_membarrier_an_area_is_not_returned_while_a_thread_has_a_lane_in_it() 
 #[test]
 fn without_membarrier_the_wait_for_a_lane_is_no_cancellation_point() {
     in_child(|| {
-        refuse_system_call(libc::SYS_membarrier);
+        refuse_barriers();
         let heap = Heap::new().unwrap();
         let worker = heap.clone();
         let ((), _waker) = then_sleep(move || drop(Block::new(&worker, 100)));

@@ -10,7 +10,7 @@ use crate::blocks::*;
 use crate::bystanders::then_sleep;
 use crate::checks::abort_line;
 use crate::handlers::{Timer, install, install_address};
-use crate::process::refuse_system_call;
+use crate::process::refuse_barriers;
 use crate::support::in_child;
 
 #[test]
@@ -18,7 +18,7 @@ fn a_bounded_wait_ends_though_signals_come_faster_than_the_timer_slack() {
     extern "C" fn ignore(_: c_int) {}
 
     in_child(|| {
-        refuse_system_call(libc::SYS_membarrier);
+        refuse_barriers();
         let heap = Heap::new().unwrap();
         let sleepers_heap = heap.clone();
         let (_block, _sleeper) = then_sleep(move || Block::new(&sleepers_heap, 64));

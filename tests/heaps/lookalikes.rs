@@ -9,7 +9,7 @@ use tenure::{Heap, Ptr, Reclaim};
 use crate::blocks::*;
 use crate::bystanders::{beside, then_sleep};
 use crate::checks::abort_line;
-use crate::process::refuse_system_call;
+use crate::process::refuse_barriers;
 use crate::support::in_child;
 
 const SIZE: usize = 64;
@@ -92,7 +92,7 @@ fn another_thread_frees_lookalikes() {
 #[test]
 fn another_thread_frees_lookalikes_without_membarrier() {
     in_child(|| {
-        refuse_system_call(libc::SYS_membarrier);
+        refuse_barriers();
         free_a_sleepers_lookalikes();
     });
 }
@@ -137,7 +137,7 @@ fn a_double_free_is_found_deep_in_a_sleepers_page() {
 #[test]
 fn without_membarrier_two_remote_frees_in_a_row_abort_at_once() {
     abort_line("double free", || {
-        refuse_system_call(libc::SYS_membarrier);
+        refuse_barriers();
         let (block, _sleeper) = then_sleep(|| Block::in_default_heap(SIZE).leak());
         [block; 2].into_iter().for_each(free);
     });
@@ -146,7 +146,7 @@ fn without_membarrier_two_remote_frees_in_a_row_abort_at_once() {
 /// Has another thread do the frees, where it cannot take this one's lane, and then allocates.
 fn free_out_of_reach(heap: &Heap, blocks: Vec<Ptr<u8>>) {
     let freer = thread::spawn(move || {
-        refuse_system_call(libc::SYS_membarrier);
+        refuse_barriers();
         blocks.into_iter().for_each(free);
     });
     freer.join().unwrap();

@@ -10,3 +10,5 @@ mod bystanders;
 mod process;
 #[path = "../support/mod.rs"]
 mod support;
+
+mod sandbox;

@@ -140,43 +140,69 @@ pub fn in_fork(body: impl FnOnce()) {
 
 /// Makes any system call of this thread fatal, except those that report and exit.
 pub fn forbid_system_calls() {
-    let allowed = [libc::SYS_write, libc::SYS_exit_group];
-    filter(
-        allowed,
-        libc::SECCOMP_RET_ALLOW,
-        libc::SECCOMP_RET_KILL_PROCESS,
-    );
+    allow_only(&[libc::SYS_write, libc::SYS_exit_group]);
 }
+
+/// Makes any other system call fatal, for this thread and those that it starts.
+pub fn allow_only(calls: &[c_long]) {
+    let (listed, others) = (libc::SECCOMP_RET_ALLOW, libc::SECCOMP_RET_KILL_PROCESS);
+    filter(calls, listed, others);
+}
+
+/// Makes one system call fatal, for this thread and what it starts.
+pub fn forbid_system_call(call: c_long) {
+    let (listed, others) = (libc::SECCOMP_RET_KILL_PROCESS, libc::SECCOMP_RET_ALLOW);
+    filter(&[call], listed, others);
+}
+
+const REFUSAL: u32 = libc::SECCOMP_RET_ERRNO | libc::EPERM as u32;
 
 /// Makes one system call fail, for this thread and those that it starts.
 pub fn refuse_system_call(call: c_long) {
-    let refusal = libc::SECCOMP_RET_ERRNO | libc::EPERM as u32;
-    filter([call, call], refusal, libc::SECCOMP_RET_ALLOW);
+    filter(&[call], REFUSAL, libc::SECCOMP_RET_ALLOW);
 }
 
 /// Makes one system call report success and do nothing, for this thread and those that it starts.
 pub fn ignore_system_call(call: c_long) {
-    filter(
-        [call, call],
-        libc::SECCOMP_RET_ERRNO,
-        libc::SECCOMP_RET_ALLOW,
-    );
+    filter(&[call], libc::SECCOMP_RET_ERRNO, libc::SECCOMP_RET_ALLOW);
 }
 
-fn filter(calls: [c_long; 2], listed: u32, others: u32) {
-    let step = |code: u32, k: u32, jt: u8| libc::sock_filter {
-        code: code as u16,
-        jt,
-        jf: 0,
-        k,
-    };
-    let mut steps = [
-        step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
-        step(libc::BPF_JMP | libc::BPF_JEQ, calls[0] as u32, 2),
-        step(libc::BPF_JMP | libc::BPF_JEQ, calls[1] as u32, 1),
-        step(libc::BPF_RET, others, 0),
-        step(libc::BPF_RET, listed, 0),
-    ];
+/// Leaves tenure no way to fence other threads, from this thread and those that it starts.
+///
+/// Any filter stops it from using `membarrier`. Its `mprotect` is the only one with a length of 1.
+pub fn refuse_barriers() {
+    const LENGTH_OFFSET: u32 = 24;
+    install(&mut [
+        step(LOAD, 0, 0, 0),
+        step(IS_EQUAL, libc::SYS_mprotect as u32, 0, 3),
+        step(LOAD, LENGTH_OFFSET, 0, 0),
+        step(IS_EQUAL, 1, 0, 1),
+        step(libc::BPF_RET, REFUSAL, 0, 0),
+        step(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0, 0),
+    ]);
+}
+
+const LOAD: u32 = libc::BPF_LD | libc::BPF_W | libc::BPF_ABS;
+const IS_EQUAL: u32 = libc::BPF_JMP | libc::BPF_JEQ;
+
+/// A test skips `jt` steps if it holds, and `jf` if not.
+fn step(code: u32, k: u32, jt: u8, jf: u8) -> libc::sock_filter {
+    let code = code as u16;
+    libc::sock_filter { code, jt, jf, k }
+}
+
+/// Allocates nothing, since a handler may call it.
+fn filter(calls: &[c_long], listed: u32, others: u32) {
+    let mut steps = [step(libc::BPF_RET, others, 0, 0); 128];
+    steps[0] = step(LOAD, 0, 0, 0);
+    for (pair, &call) in steps[1..].chunks_exact_mut(2).zip(calls) {
+        pair[0] = step(IS_EQUAL, call as u32, 0, 1);
+        pair[1] = step(libc::BPF_RET, listed, 0, 0);
+    }
+    install(&mut steps[..2 * calls.len() + 2]);
+}
+
+fn install(steps: &mut [libc::sock_filter]) {
     let program = libc::sock_fprog {
         len: steps.len() as u16,
         filter: steps.as_mut_ptr(),

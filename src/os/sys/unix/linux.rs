@@ -1,10 +1,14 @@
 //! The calls that Linux makes in its own way.
 
+#[path = "linux_barrier.rs"]
+mod barrier;
+
 use core::ffi::{c_int, c_void};
 use core::ops::Range;
 use core::time::Duration;
 
 use super::errno::keeping_errno;
+pub(crate) use barrier::{barrier, register_barrier};
 
 pub(super) const COARSE_CLOCK: libc::clockid_t = libc::CLOCK_MONOTONIC_COARSE;
 
@@ -35,17 +39,20 @@ pub(crate) fn secret() -> usize {
 
 /// Sleeps until the monotonic clock reads `deadline`, or a signal arrives. Returns as the system call does.
 ///
-/// The C library's wrapper would let `pthread_cancel` end the thread in the middle of a call.
+/// It waits on a futex that nobody wakes. A sandbox for threads allows that, and unlike the C
+/// library's sleeps it does not let `pthread_cancel` end the thread in the middle of a call.
 pub(super) fn sleep_until(deadline: Duration) -> isize {
-    let deadline = super::time::timespec(deadline);
-    // SAFETY: the kernel reads the deadline, and writes no remainder for an absolute one.
+    let (word, deadline) = (0_u32, super::time::timespec(deadline));
+    // SAFETY: the kernel reads the word and the deadline.
     unsafe {
         libc::syscall(
-            libc::SYS_clock_nanosleep,
-            libc::CLOCK_MONOTONIC,
-            libc::TIMER_ABSTIME,
+            libc::SYS_futex,
+            &raw const word,
+            libc::FUTEX_WAIT_BITSET | libc::FUTEX_PRIVATE_FLAG,
+            word,
             &raw const deadline,
-            core::ptr::null_mut::<libc::timespec>(),
+            0_usize,
+            libc::FUTEX_BITSET_MATCH_ANY,
         ) as isize
     }
 }
@@ -64,7 +71,11 @@ pub(super) fn write_error(bytes: &[u8]) -> isize {
 /// The range is a private anonymous mapping whose contents nobody needs.
 pub(super) unsafe fn purge(start: *mut c_void, bytes: usize) -> bool {
     // SAFETY: the caller gives up the contents.
-    unsafe { libc::madvise(start, bytes, libc::MADV_DONTNEED) == 0 }
+    let advise = |advice| unsafe { libc::madvise(start, bytes, advice) == 0 };
+    // SAFETY: the thread's `errno` is readable.
+    let is_locked = || unsafe { errno_location().read() } == libc::EINVAL;
+    // The second advice came with Linux 5.18.
+    advise(libc::MADV_DONTNEED) || (is_locked() && advise(libc::MADV_DONTNEED_LOCKED))
 }
 
 /// Asks for, or declines, transparent huge pages.
@@ -75,21 +86,6 @@ pub(super) fn advise_huge_pages(start: *mut c_void, bytes: usize, wanted: bool) 
     };
     // SAFETY: neither advice changes what memory holds.
     unsafe { libc::madvise(start, bytes, advice) };
-}
-
-fn membarrier(command: c_int) -> bool {
-    // SAFETY: the call takes no pointers.
-    keeping_errno(|| unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 })
-}
-
-/// Registering waits for the kernel once the process has several threads, so
-/// it happens at load time. The child of a `fork` inherits it.
-pub(crate) fn register_barrier() -> bool {
-    membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)
-}
-
-pub(crate) fn barrier() -> bool {
-    membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED)
 }
 
 /// An address inside the main program.
