@@ -42,7 +42,7 @@ impl FormerHeaps {
             let Some(heap) = self.heaps.pop_front() else {
                 break;
             };
-            if heap.core().is_sole_handle() {
+            if heap.core().refs.is_sole_handle() {
                 // SAFETY: an entry that ended abroad holds a handle while its thread may use the cursors.
                 unsafe { Cursors::of(heap.core()).recycle(0) };
             }

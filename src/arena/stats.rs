@@ -52,7 +52,7 @@ impl ArenaStats {
             ..Self::default()
         };
         let mut pages_with_storage = 0_usize;
-        for (room, used) in cursors.sheets() {
+        for (room, used) in cursors.chunks() {
             stats.pages += 1;
             stats.total_objects += room.slots;
             stats.live_objects += used.slots;

@@ -9,11 +9,12 @@ use std::sync::{Mutex, Once};
 use loom::model::Builder;
 use loom::thread::JoinHandle;
 
-use super::handle::Heap;
-use super::lane::LANES;
-use super::record::HEAPS;
-use super::retired;
-use super::thread::{THREADS, Thread};
+use super::api::heap::Heap;
+use super::meta::heap::HEAPS;
+use super::meta::page::PAGES;
+use super::meta::lane::LANES;
+use super::ops::retired;
+use super::ownership::thread::{THREADS, Thread};
 use crate::ptr::Ptr;
 use crate::{space, sync};
 
@@ -24,6 +25,8 @@ pub struct Census {
     pub heaps: usize,
     /// Lanes' records.
     pub lanes: usize,
+    /// Pages' records.
+    pub pages: usize,
     /// Slices of the shared space.
     pub slices: usize,
 }
@@ -33,6 +36,7 @@ pub fn census() -> Census {
     Census {
         heaps: HEAPS.in_use(),
         lanes: LANES.in_use(),
+        pages: PAGES.in_use(),
         slices: space::slices_in_use(),
     }
 }
@@ -65,6 +69,7 @@ fn explore(preemptions: usize, model: impl Fn() + Send + Sync + 'static) {
         sync::heap::begin_execution();
         HEAPS.rewind();
         LANES.rewind();
+        PAGES.rewind();
         THREADS.rewind();
         // The first use of a `global!` orders threads, so it is made while there is only one.
         crate::grace::prepare_model();

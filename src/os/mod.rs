@@ -16,7 +16,8 @@ pub(crate) mod word;
 
 pub(crate) use load::at_load;
 pub(crate) use sys::{
-    ENOMEM, around_fork, at_process_exit, coarse_millis, secret, sleep, write_error,
+    ENOMEM, around_fork, at_process_exit, coarse_millis, in_child_of_fork, secret, sleep,
+    write_error,
 };
 pub use sys::{set_errno, without_cancellation};
 

@@ -1,47 +1,40 @@
-//! The page map: from any address to the entry and the record of its slice.
+//! The page map: from any address to the entry of its slice.
 //!
 //! A root in static memory points at leaves, each of which covers 512 MiB. Leaves
-//! are never unmapped. What entries and records hold is the heap layer's affair.
+//! are never unmapped. What entries hold is the heap layer's affair.
 //!
 //! No model can check the root, for a leaf is mapped once in a process and not once in an execution.
 //! Nor can one check `DEPARTURES`, for loom does not see the system reuse an address. ThreadSanitizer does.
 
-use core::cell::UnsafeCell;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::SLICE;
 use crate::os::memory;
 use crate::sync::plain::{AtomicPtr, AtomicUsize};
-use crate::sync::relaxed::{Address, Flag};
+use crate::sync::relaxed::{Address, Flag, Word};
 
 /// No block lies above these.
 pub(crate) const ADDRESS_BITS: u32 = 48;
 const LEAF_BITS: u32 = 29;
 const LEAVES: usize = 1 << (ADDRESS_BITS - LEAF_BITS);
 const LEAF_SLICES: usize = (1 << LEAF_BITS) / SLICE;
-const RECORD_BYTES: usize = 128;
 
 /// What a `free` needs first about a slice.
 #[repr(C)]
 pub(crate) struct Entry {
-    pub(crate) bin: Address,
+    pub(crate) bin: Word,
     pub(crate) page: Address,
 }
-
-/// Zeroed room for the record of a page that starts at this slice.
-#[repr(C, align(128))]
-pub(crate) struct RecordRoom(UnsafeCell<[u8; RECORD_BYTES]>);
 
 #[repr(C)]
 struct Leaf {
     entries: [Entry; LEAF_SLICES],
-    records: [RecordRoom; LEAF_SLICES],
 }
 
 static ROOT: [AtomicPtr<Leaf>; LEAVES] = [const { AtomicPtr::new(ptr::null_mut()) }; LEAVES];
 
-/// Entries and records outlive the memory that they describe, and the system may give its addresses
+/// Entries outlive the memory that they describe, and the system may give its addresses
 /// to another thread. This orders the two threads, which otherwise only the kernel's locks would.
 static DEPARTURES: AtomicUsize = AtomicUsize::new(0);
 
@@ -62,14 +55,8 @@ pub(crate) fn entry(address: usize) -> Option<&'static Entry> {
     Some(unsafe { &*leaf(address)?.entries.as_ptr().byte_add(offset) })
 }
 
-pub(crate) fn record(address: usize) -> Option<NonNull<RecordRoom>> {
-    Some(NonNull::from(
-        &leaf(address)?.records[address / SLICE % LEAF_SLICES],
-    ))
-}
-
 /// Points the entries of a covered range at one bin and one page.
-pub(crate) fn fill(start: usize, slices: usize, bin: *mut u8, page: *mut u8) {
+pub(crate) fn fill(start: usize, slices: usize, bin: usize, page: *mut u8) {
     let (mut slice, end) = (start / SLICE, start / SLICE + slices);
     while let Some(leaf) = leaf(slice * SLICE).filter(|_| slice < end) {
         for entry in leaf.entries[slice % LEAF_SLICES..].iter().take(end - slice) {
@@ -80,7 +67,7 @@ pub(crate) fn fill(start: usize, slices: usize, bin: *mut u8, page: *mut u8) {
     }
 }
 
-/// Makes sure that every slice of a range has an entry and a record.
+/// Makes sure that every slice of a range has an entry.
 #[must_use]
 pub(crate) fn cover(start: NonNull<u8>, bytes: usize) -> bool {
     let start = start.addr().get();
@@ -104,7 +91,7 @@ pub(crate) fn cover(start: NonNull<u8>, bytes: usize) -> bool {
     true
 }
 
-/// Follows the last use of a range's entries and records, before its memory leaves the library.
+/// Follows the last use of a range's entries, before its memory leaves the library.
 pub(crate) fn depart() {
     // ORDERING: Release pairs with the Acquire in `cover`, by whoever gets the addresses next.
     DEPARTURES.fetch_add(1, Release);

@@ -13,15 +13,13 @@ use crate::sync::relaxed::Half;
 
 /// The records in the first chunk. Each later chunk has twice as many.
 pub(crate) const FIRST_CHUNK: u32 = 64;
-const CHUNKS: usize = 17;
-
-/// Every index fits in this many bits.
-pub(crate) const INDEX_BITS: u32 = CHUNKS as u32 + FIRST_CHUNK.ilog2();
+/// So every index fits in 26 bits.
+const CHUNKS: usize = 20;
 
 /// A record's place in its slab.
 pub(crate) struct Place {
     index: Half,
-    /// The next unused record's index plus one, or zero.
+    /// The index plus one of the next record on its [`Stack`], or zero.
     next: Half,
 }
 
@@ -45,13 +43,51 @@ pub(crate) unsafe trait Record: Sync + Sized + 'static {
     fn place(&self) -> &Place;
 }
 
+/// A lock-free stack of one slab's records. A record is on at most one stack at a time.
+///
+/// The word is the top record's index plus one, under a count of changes that defeats ABA.
+pub(crate) struct Stack(AtomicU64);
+
+impl Stack {
+    pub(crate) const fn new() -> Self {
+        Self(AtomicU64::new(0))
+    }
+
+    /// Forgets what is on a stack that nobody else is using.
+    pub(crate) fn clear(&self) {
+        self.0.store(0, Relaxed);
+    }
+
+    pub(crate) fn push(&self, record: &'static impl Record) {
+        let place = record.place();
+        // ORDERING: Release pairs with the Acquire in `pop`: the next user sees the last one's writes.
+        let _ = self.0.fetch_update(Release, Relaxed, |top| {
+            place.next.set(top as u32);
+            Some(replace_top(top, place.index() + 1))
+        });
+    }
+
+    pub(crate) fn pop<T: Record>(&self, slab: &Slab<T>) -> Option<&'static T> {
+        // ORDERING: Acquire pairs with the Release in `push`, and shows the record's `next`.
+        let top = self.0.fetch_update(Acquire, Acquire, |top| {
+            Some(replace_top(top, slab.on_top(top)?.place().next.get()))
+        });
+        slab.on_top(top.ok()?)
+    }
+
+    /// A record that was on top a moment ago. It may be in any state by now.
+    pub(crate) fn peek<T: Record>(&self, slab: &Slab<T>) -> Option<&'static T> {
+        // ORDERING: Acquire pairs with the Release in `push`, and shows that the record has been
+        // set up. No model can fail without it, for a model's atomics need no setting up.
+        slab.on_top(self.0.load(Acquire))
+    }
+}
+
 pub(crate) struct Slab<T> {
     chunks: [AtomicPtr<T>; CHUNKS],
     /// How many records have ever been handed out.
     made: AtomicU32,
-    /// The top of the stack of unused records: its index plus one, under a
-    /// count of changes that defeats ABA.
-    unused: AtomicU64,
+    unused: Stack,
 }
 
 impl<T: Record> Slab<T> {
@@ -59,7 +95,7 @@ impl<T: Record> Slab<T> {
         Self {
             chunks: [const { AtomicPtr::new(ptr::null_mut()) }; CHUNKS],
             made: AtomicU32::new(0),
-            unused: AtomicU64::new(0),
+            unused: Stack::new(),
         }
     }
 
@@ -82,7 +118,7 @@ impl<T: Record> Slab<T> {
 
     /// Like [`Self::take`], without a system call.
     pub(crate) fn take_mapped(&self) -> Option<&'static T> {
-        self.pop().or_else(|| {
+        self.unused.pop(self).or_else(|| {
             let advance = |made| self.get(made).map(|_| made + 1);
             let index = self.made.fetch_update(Relaxed, Relaxed, advance).ok()?;
             let record = self.get(index)?;
@@ -100,12 +136,7 @@ impl<T: Record> Slab<T> {
     }
 
     pub(crate) fn give_back(&self, record: &'static T) {
-        let place = record.place();
-        // ORDERING: Release pairs with the Acquire in `pop`: the next user sees the last one's writes.
-        let _ = self.unused.fetch_update(Release, Relaxed, |top| {
-            place.next.set(top as u32);
-            Some(replace_top(top, place.index() + 1))
-        });
+        self.unused.push(record);
     }
 
     pub(crate) fn get(&self, index: u32) -> Option<&'static T> {
@@ -122,13 +153,8 @@ impl<T: Record> Slab<T> {
         (0..self.made.load(Relaxed)).filter_map(|index| self.get(index))
     }
 
-    fn pop(&self) -> Option<&'static T> {
-        let record_at = |top: u64| self.get((top as u32).checked_sub(1)?);
-        // ORDERING: Acquire pairs with the Release in `give_back`, and shows the record's `next`.
-        let top = self.unused.fetch_update(Acquire, Acquire, |top| {
-            Some(replace_top(top, record_at(top)?.place().next.get()))
-        });
-        record_at(top.ok()?)
+    fn on_top(&self, top: u64) -> Option<&'static T> {
+        self.get((top as u32).checked_sub(1)?)
     }
 
     #[cold]
@@ -154,13 +180,13 @@ impl<T: Record> Slab<T> {
     /// Makes a slab with no record in use hand them out from the first again.
     pub(crate) fn rewind(&self) {
         self.made.store(0, Relaxed);
-        self.unused.store(0, Relaxed);
+        self.unused.clear();
     }
 
     pub(crate) fn in_use(&self) -> usize {
         let made = self.made.load(Relaxed) as usize;
         let after = |link: u32| self.get(link.checked_sub(1)?);
-        let top = after(self.unused.load(Relaxed) as u32);
+        let top = after(self.unused.0.load(Relaxed) as u32);
         let unused = core::iter::successors(top, |record| after(record.place().next.get()));
         (made.checked_sub(unused.take(made + 1).count())).expect("a record was given back twice")
     }

@@ -6,7 +6,9 @@
 
 use core::ptr;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicBool, AtomicIsize, AtomicPtr, AtomicU8, AtomicU32, AtomicUsize};
+use core::sync::atomic::{
+    AtomicBool, AtomicI32, AtomicIsize, AtomicPtr, AtomicU8, AtomicU16, AtomicU32, AtomicUsize,
+};
 
 macro_rules! field {
     ($name:ident, $atomic:ty, $value:ty, $zero:expr $(, $add:ident, $sub:ident)?) => {
@@ -17,7 +19,11 @@ macro_rules! field {
         #[allow(dead_code, reason = "each width uses a part")]
         impl $name {
             pub(crate) const fn zero() -> Self {
-                Self(<$atomic>::new($zero))
+                Self::new($zero)
+            }
+
+            pub(crate) const fn new(value: $value) -> Self {
+                Self(<$atomic>::new(value))
             }
 
             #[cfg_attr(tenure_optimized, inline(always))]
@@ -58,6 +64,8 @@ macro_rules! field {
 
 field!(Flag, AtomicBool, bool, false);
 field!(Byte, AtomicU8, u8, 0);
+field!(Quarter, AtomicU16, u16, 0, add, sub);
+field!(SignedHalf, AtomicI32, i32, 0, add, sub);
 field!(Half, AtomicU32, u32, 0, add, sub);
 field!(Word, AtomicUsize, usize, 0, add, sub);
 field!(Signed, AtomicIsize, isize, 0, add, sub);

@@ -13,8 +13,8 @@ use core::sync::atomic::Ordering::SeqCst;
 
 use super::debts::Debts;
 use super::entry::{self, Entry};
-use crate::heap::standard::STANDARD;
-use crate::heap::thread::{default, frozen};
+use crate::heap::meta::builtin::STANDARD;
+use crate::heap::ownership::thread::{default, frozen};
 use crate::os::thread::{ExitStage, ThreadId, at_exit};
 use crate::os::tls::local;
 use crate::scope;

@@ -13,9 +13,10 @@ mod lists;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::record::{HeapCore, bar};
-use super::standard::{LIBRARY, STANDARD};
-use super::thread::{default, frozen};
+use super::meta::builtin::{LIBRARY, STANDARD};
+use super::meta::heap::{HeapCore, bar};
+use super::ownership::thread::{default, frozen};
+use super::ownership::{refcount, sweep};
 use crate::os::thread::ThreadId;
 use crate::scope::{self, Scope};
 use debts::Debts;
@@ -31,9 +32,9 @@ crate::os::word::thread_word! {
 
 static HEAP_KEEPER: Keeper = Keeper {
     // SAFETY: the entry's value is a record whose heap has a handle.
-    retain: |heap| unsafe { heap.cast::<HeapCore>().as_ref().add_handle() },
+    retain: |heap| unsafe { heap.cast::<HeapCore>().as_ref().refs.add_handle() },
     // SAFETY: this is the handle that `retain` added.
-    release: |heap| unsafe { heap.cast::<HeapCore>().as_ref().drop_handle() },
+    release: |heap| unsafe { refcount::drop_handle(heap.cast::<HeapCore>().as_ref()) },
 };
 
 /// The default heap for a fast path. It has a handle, but its entry may have ended abroad.
@@ -105,7 +106,7 @@ pub(crate) unsafe fn release_ended() {
 ///
 /// The caller has interrupted no call that uses one of them.
 pub(super) unsafe fn release_ended_in(heap: &HeapCore) {
-    let mut other_handles = heap.handles.load(Relaxed) - 1;
+    let mut other_handles = heap.refs.handles() - 1;
     if other_handles == 0 {
         return;
     }
@@ -298,7 +299,7 @@ unsafe fn end_abroad(kind: Kind, entry: &'static Entry) {
         scope::review_before_use(review);
         entry.end_abroad();
         match (kind, heap) {
-            (Kind::Heap, Some(heap)) => _ = heap.as_ref().sweep(|_| {}),
+            (Kind::Heap, Some(heap)) => _ = sweep::all(heap.as_ref()),
             (Kind::Arena, Some(heap)) => _ = heap.as_ref().gate.fetch_or(bar::DESERTED, Relaxed),
             _ => {}
         }

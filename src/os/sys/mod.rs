@@ -20,7 +20,9 @@ pub(crate) use back_end::time::{coarse_millis, sleep};
 // The process.
 pub(crate) use back_end::errno::ENOMEM;
 pub use back_end::errno::set_errno;
-pub(crate) use back_end::process::{abort, around_fork, at_process_exit, write_error};
+pub(crate) use back_end::process::{
+    abort, around_fork, at_process_exit, in_child_of_fork, write_error,
+};
 pub(crate) use back_end::system::secret;
 // For AddressSanitizer.
 #[cfg(tenure_asan)]

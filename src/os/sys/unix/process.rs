@@ -37,6 +37,12 @@ pub(crate) unsafe fn around_fork(before: unsafe extern "C" fn(), after: unsafe e
     unsafe { libc::pthread_atfork(Some(before), Some(after), Some(after)) };
 }
 
+/// Has the child of each `fork` call `hook`. It may allocate.
+pub(crate) fn in_child_of_fork(hook: extern "C" fn()) {
+    // SAFETY: the hook is safe to call at any time.
+    unsafe { libc::pthread_atfork(None, None, Some(hook)) };
+}
+
 /// Runs `body` with every signal blocked.
 #[cfg(tenure_asan)]
 pub(crate) fn without_signals(body: impl FnOnce()) {

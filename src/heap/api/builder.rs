@@ -1,0 +1,206 @@
+//! [`HeapBuilder`]: the attributes that a user asks for.
+
+use core::fmt;
+use core::mem::MaybeUninit;
+
+use super::heap::Heap;
+use crate::heap::base::options::{Checks, Growth, Location, Name, Reclaim};
+use crate::heap::meta::config::Config;
+use crate::space::SLICE;
+
+/// The attributes of a heap that is yet to be built. [`Heap::builder`] makes one.
+///
+/// The setters never fail: [`build`](Self::build) reports whatever is wrong.
+///
+/// ```
+/// use tenure::{Growth, Heap};
+///
+/// let heap = Heap::builder().name("audio").initial(1 << 20).growth(Growth::Fixed).build()?;
+/// assert_eq!(heap.stats().held_bytes, 1 << 20);
+/// # Ok::<(), tenure::HeapError>(())
+/// ```
+#[must_use]
+pub struct HeapBuilder {
+    pub(crate) config: Config,
+    pub(crate) name_error: Option<&'static str>,
+    pub(crate) subpool: Option<u8>,
+    pub(crate) initial: Option<usize>,
+    pub(crate) limit: Option<usize>,
+    pub(crate) area: Option<&'static mut [MaybeUninit<u8>]>,
+    pub(crate) parent: Option<Heap>,
+}
+
+impl HeapBuilder {
+    pub(crate) const fn new() -> Self {
+        Self {
+            config: Config::DEFAULT,
+            name_error: None,
+            subpool: None,
+            initial: None,
+            limit: None,
+            area: None,
+            parent: None,
+        }
+    }
+
+    /// Names the heap, for reports and [`Heap::named`].
+    ///
+    /// A name has 1 to 128 bytes and is matched exactly. No two live heaps
+    /// share one, and `standard` and `library` are taken.
+    pub const fn name(mut self, name: &str) -> Self {
+        self.name_error = match Name::new(name) {
+            Some(_) if name.is_empty() => Some("the name is empty"),
+            Some(name) => {
+                self.config.name = name;
+                None
+            }
+            None => Some("the name is longer than 128 bytes"),
+        };
+        self
+    }
+
+    /// Whether every thread may allocate, as by default, or only the one that
+    /// builds the heap. Any thread may free either way.
+    pub const fn shared(mut self, shared: bool) -> Self {
+        self.config.is_shared = shared;
+        self
+    }
+
+    /// Makes every block, and the new part of every grown block, read as zero.
+    ///
+    /// Any thread may resize such a block within the heap, even if the heap is not
+    /// [shared](Self::shared). A block that moves in from another heap keeps all its
+    /// [usable bytes](crate::usable_size), and its new part follows those.
+    pub const fn zeroed(mut self, zeroed: bool) -> Self {
+        self.config.is_zeroed = zeroed;
+        self
+    }
+
+    /// Whether the heap appears in [`usage`](crate::usage()), as it does by default.
+    pub const fn in_usage(mut self, in_usage: bool) -> Self {
+        self.config.in_usage = in_usage;
+        self
+    }
+
+    /// How hard the heap looks for misuse. The default is [`Checks::Standard`].
+    pub const fn checks(mut self, checks: Checks) -> Self {
+        self.config.checks = checks;
+        self
+    }
+
+    /// Makes the heap keep all its memory until it ends, even through [`Heap::trim`].
+    ///
+    /// Such a heap grows by at least an eighth at a time.
+    pub const fn retain(mut self, retain: bool) -> Self {
+        self.config.retains = retain;
+        self
+    }
+
+    /// Offers the heap as the default in [`signal::scope`](crate::signal::scope).
+    ///
+    /// It gets its initial memory, 256 KiB unless stated, and room for eight
+    /// calls at once when it is built. With [`Growth::Fixed`] it then makes no
+    /// system call inside a scope.
+    pub const fn for_signals(mut self, for_signals: bool) -> Self {
+        self.config.for_signals = for_signals;
+        self
+    }
+
+    /// Makes memory resident when the heap takes it, rather than at first use.
+    pub const fn prefault(mut self, prefault: bool) -> Self {
+        self.config.prefaults = prefault;
+        self
+    }
+
+    /// Makes the caller's memory the heap's initial memory.
+    ///
+    /// It is rounded inward to slices of 16 KiB, and is never purged or assumed
+    /// to be zero. If it begins one of tenure's own pages, its first slice goes unused.
+    pub const fn area(mut self, area: &'static mut [MaybeUninit<u8>]) -> Self {
+        self.area = Some(area);
+        self
+    }
+
+    /// Takes all memory from `parent`, in whole slices, so that it counts against
+    /// that heap's limit too. It keeps `parent` alive. Heaps nest up to 32 deep.
+    pub fn within(mut self, parent: &Heap) -> Self {
+        self.parent = Some(parent.clone());
+        self
+    }
+
+    /// Takes this many bytes, rounded up to slices, when the heap is built, and
+    /// keeps them until it ends.
+    pub const fn initial(mut self, bytes: usize) -> Self {
+        self.initial = Some(bytes);
+        self
+    }
+
+    /// How the heap grows beyond its initial memory. By default it takes a page at a time.
+    pub const fn growth(mut self, growth: Growth) -> Self {
+        self.config.growth = growth;
+        self
+    }
+
+    /// Fails any allocation that would take [`held_bytes`](crate::HeapStats::held_bytes) above this.
+    pub const fn limit(mut self, bytes: usize) -> Self {
+        self.limit = Some(bytes);
+        self
+    }
+
+    /// Sets the budget that [`Heap::over_soft_limit`] reports on. It never fails an allocation.
+    pub const fn soft_limit(mut self, bytes: usize) -> Self {
+        self.config.soft_limit = Some(bytes);
+        self
+    }
+
+    /// A tag that groups heaps in [`usage`](crate::usage()). The default is 131, or 13 if unshared.
+    pub const fn subpool(mut self, subpool: u8) -> Self {
+        self.subpool = Some(subpool);
+        self
+    }
+
+    /// Where in the address space the blocks lie.
+    pub const fn location(mut self, location: Location) -> Self {
+        self.config.location = location;
+        self
+    }
+
+    /// When a freed block may be used again.
+    pub const fn reclaim(mut self, reclaim: Reclaim) -> Self {
+        self.config.reclaim = reclaim;
+        self
+    }
+
+    /// Keeps a list of the heap's objects, for [`Heap::live_objects`] and [`Heap::finalize_all`].
+    pub const fn track(mut self, track: bool) -> Self {
+        self.config.is_tracked = track;
+        self
+    }
+}
+
+impl Default for HeapBuilder {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for HeapBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("HeapBuilder")
+            .field("name", &self.config.name)
+            .field("initial", &self.initial)
+            .field("growth", &self.config.growth)
+            .field("limit", &self.limit)
+            .finish_non_exhaustive()
+    }
+}
+
+/// Makes a fixed heap that holds one slice's worth of blocks, in any mix of sizes.
+///
+/// Each size class needs a page, so the heap takes a slice for each class that can be live at once.
+pub fn smallest_fixed_heap(builder: HeapBuilder) -> HeapBuilder {
+    const SLICES: usize = 40;
+    let mut builder = builder.growth(Growth::Fixed).initial(SLICES * SLICE);
+    builder.config.live_limit = Some(SLICE);
+    builder
+}

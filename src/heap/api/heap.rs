@@ -1,0 +1,369 @@
+//! [`Heap`], the handle that users hold.
+
+use core::alloc::Layout;
+use core::future::{Future, IntoFuture, poll_fn};
+use core::hash::{Hash, Hasher};
+use core::mem::ManuallyDrop;
+use core::ptr::{self, NonNull};
+use core::sync::atomic::Ordering::Relaxed;
+use core::{fmt, pin};
+
+use super::builder::HeapBuilder;
+use super::standard::STANDARD_HANDLE;
+use crate::heap::base::error::{AllocError, HeapError};
+use crate::heap::base::request::{Fixed, Plain, Zeroed};
+use crate::heap::check::fault::Corruption;
+use crate::heap::meta::heap::{HeapCore, bar};
+use crate::heap::meta::page::Page;
+use crate::heap::ops::stats::HeapStats;
+use crate::heap::ops::{destroy, realloc, retired, stats, validate};
+use crate::heap::ownership::{refcount, relief};
+use crate::heap::stack::{self, Frame};
+use crate::ptr::Ptr;
+use crate::scope::Scope;
+use crate::space;
+
+/// A handle to a heap, whose blocks any thread or signal handler may allocate and free.
+///
+/// Clones share the heap. Its memory outlives the last of them for as long as a
+/// block is live, and no longer.
+///
+/// ```
+/// use std::alloc::Layout;
+///
+/// let heap = tenure::Heap::builder().name("request").limit(1 << 20).build()?;
+/// let block = heap.alloc(Layout::new::<[u64; 8]>())?;
+/// assert_eq!(heap.stats().live_blocks, 1);
+///
+/// // SAFETY: `block` is live, and is not used again.
+/// std::thread::spawn(move || unsafe { tenure::free(block) }).join().unwrap();
+/// assert_eq!(heap.stats().live_blocks, 0);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// # Signal safety
+///
+/// Any handler may call the methods that allocate, and `contains` and `enter`, and may clone
+/// or drop a handle. They never block, and they preserve `errno`. So does `stats` inside a
+/// [`signal::scope`](crate::signal::scope).
+pub struct Heap {
+    /// The record's address plus the heap's slot, so that an allocation finds its lane a load sooner.
+    tagged: NonNull<HeapCore>,
+}
+
+// SAFETY: it stands for a `&'static HeapCore`.
+unsafe impl Send for Heap {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Heap {}
+
+impl Heap {
+    /// Makes an unnamed heap with the default attributes.
+    ///
+    /// # Errors
+    ///
+    /// Fails only if the system has no memory for the heap's record.
+    pub fn new() -> Result<Self, HeapError> {
+        refcount::catch_up();
+        Self::builder().plan()?.build()
+    }
+
+    /// Starts a heap with other attributes.
+    pub const fn builder() -> HeapBuilder {
+        HeapBuilder::new()
+    }
+
+    /// The heap that is the default where no other has been entered.
+    /// [`standard_heap!`](crate::standard_heap) sets its attributes.
+    #[inline]
+    pub fn standard() -> &'static Self {
+        &STANDARD_HANDLE
+    }
+
+    /// The heap that this thread entered last, or the standard heap. It is never an arena.
+    pub fn current() -> Self {
+        let core = stack::innermost_heap();
+        core.refs.add_handle();
+        Self::counted(core)
+    }
+
+    /// The heap's name, if it has one.
+    pub fn name(&self) -> Option<&str> {
+        Some(self.core().config().name.as_str()).filter(|name| !name.is_empty())
+    }
+
+    /// Allocates an uninitialized block that any thread may [`free`](crate::free).
+    ///
+    /// It is aligned to at least 16 bytes. A size of zero gets a block of its own.
+    ///
+    /// # Errors
+    ///
+    /// [`AllocError::cause`] says why. The heap stays usable.
+    #[inline(always)]
+    pub fn alloc(&self, layout: Layout) -> Result<Ptr<u8>, AllocError> {
+        // SAFETY: `self` is a handle.
+        unsafe { self.core().alloc_in_slot::<Plain>(self.slot(), layout) }.map(Ptr::from)
+    }
+
+    /// Like [`alloc`](Self::alloc), but the block reads as zero.
+    ///
+    /// # Errors
+    ///
+    /// As for [`alloc`](Self::alloc).
+    #[inline]
+    pub fn alloc_zeroed(&self, layout: Layout) -> Result<Ptr<u8>, AllocError> {
+        // SAFETY: `self` is a handle.
+        unsafe {
+            self.core()
+                .alloc_in_slot::<Zeroed<Plain>>(self.slot(), layout)
+        }
+        .map(Ptr::from)
+    }
+
+    /// Resizes a block of any heap, and moves it into this one. Null allocates.
+    ///
+    /// # Errors
+    ///
+    /// As for [`alloc`](Self::alloc). The block is then as it was.
+    ///
+    /// # Safety
+    ///
+    /// `block` is null or a live block, which after a success is not used again.
+    pub unsafe fn realloc_in(&self, block: Ptr<u8>, layout: Layout) -> Result<Ptr<u8>, AllocError> {
+        let Some(start) = NonNull::new(block.as_raw()) else {
+            return self.alloc(layout);
+        };
+        // SAFETY: the caller vouches for the block, and `self` is a handle.
+        unsafe { realloc::resize(start, usize::MAX, layout, Some(self.core()), Plain::REQUEST) }
+            .map(Ptr::from)
+    }
+
+    /// Whether an address lies in one of this heap's pages. Any address may be asked about.
+    ///
+    /// It is true of every byte of a live block, and may be true of a freed one.
+    pub fn contains<U>(&self, ptr: Ptr<U>) -> bool {
+        Page::holding(ptr.addr()).is_some_and(|page| ptr::eq(page.heap(), self.core()))
+    }
+
+    /// Makes this the calling thread's default heap while `body` runs.
+    ///
+    /// Calls nest, and a panic restores the outer heap. Under [`Tenure`](crate::Tenure),
+    /// std's collections allocate here too, but a panic's payload and backtrace do not.
+    ///
+    /// The default heap is the thread's. While a stackful coroutine is suspended in `body`, this heap
+    /// stays the default of the thread that entered. So enter around each resume, and not inside.
+    #[inline]
+    pub fn enter<R>(&self, body: impl FnOnce() -> R) -> R {
+        // SAFETY: `self` is a handle, and the frame ends with this call.
+        let _frame = unsafe { Frame::of_heap(self.core()) };
+        body()
+    }
+
+    /// Wraps a future so that this heap is [entered](Self::enter) around each poll.
+    pub fn enter_async<F: IntoFuture>(
+        &self,
+        future: F,
+    ) -> impl Future<Output = F::Output> + use<F> {
+        let (heap, future) = (self.clone(), future.into_future());
+        async move {
+            let mut future = pin::pin!(future);
+            poll_fn(|context| heap.enter(|| future.as_mut().poll(context))).await
+        }
+    }
+
+    /// What the heap holds now.
+    ///
+    /// Outside a scope it briefly waits for a thread that is exiting, so the figures
+    /// are exact as soon as [`std::thread::scope`] returns.
+    pub fn stats(&self) -> HeapStats {
+        stats::of(self.core())
+    }
+
+    /// Gives back every page that has no live block, in this heap and those within it, even
+    /// those that sleeping threads have cached, and returns the process's free slices to the system.
+    ///
+    /// The heap keeps its initial memory, its area, and all that it retains.
+    pub fn trim(&self) {
+        refcount::catch_up();
+        retired::reclaim_for(self.core());
+        relief::trim(self.core());
+        if Scope::current().is_normal() {
+            space::trim();
+        }
+    }
+
+    /// Checks the heap's records and free lists, and with [`Checks::Full`](crate::Checks::Full)
+    /// every block. Other threads may use the heap meanwhile.
+    ///
+    /// # Errors
+    ///
+    /// Returns the first fault, in place of the abort that it would cause later.
+    /// [`Fault::LanesInUse`](crate::Fault::LanesInUse) means that some threads' caches
+    /// were out of reach: the call was made in a scope, or the system has no `membarrier`.
+    pub fn validate(&self) -> Result<(), Corruption> {
+        validate::validate(self.core())
+    }
+
+    /// The bound on [`held_bytes`](HeapStats::held_bytes), if there is one.
+    pub fn limit(&self) -> Option<usize> {
+        self.core().budget.limit()
+    }
+
+    /// Changes or removes the limit. One below what the heap holds frees nothing, but stops growth.
+    pub fn set_limit(&self, limit: Option<usize>) {
+        self.core().budget.set_limit(limit);
+        if limit.is_some() {
+            self.core().note_bounded();
+        }
+    }
+
+    /// Lets this many more allocations succeed and fails the rest, to test
+    /// error paths. `None` ends that.
+    pub fn fail_after(&self, allocations: Option<u64>) {
+        self.core()
+            .countdown
+            .store(allocations.unwrap_or(u64::MAX), Relaxed);
+        match allocations {
+            Some(_) => self.core().gate.fetch_or(bar::COUNTDOWN, Relaxed),
+            None => self.core().gate.fetch_and(!bar::COUNTDOWN, Relaxed),
+        };
+    }
+
+    /// Whether [`held_bytes`](HeapStats::held_bytes) is above the
+    /// [soft limit](HeapBuilder::soft_limit). Below it, this costs two loads.
+    pub fn over_soft_limit(&self) -> bool {
+        let core = self.core();
+        let is_over = |limit| core.budget.held() > limit;
+        core.config().soft_limit.is_some_and(|limit| {
+            is_over(limit) && {
+                relief::finish_exits(core);
+                is_over(limit)
+            }
+        })
+    }
+
+    /// Frees every block at once, in time by pages rather than by blocks.
+    ///
+    /// If blocks are retired, the memory waits until they have been reclaimed. Otherwise a heap
+    /// that has not served [`Tenure`](crate::Tenure) never touches its
+    /// [`area`](HeapBuilder::area) again.
+    ///
+    /// # Errors
+    ///
+    /// Hands the handle back while another handle, an object or an inner heap
+    /// lives, or if the heap has served [`Tenure`](crate::Tenure) and is not
+    /// empty, since std may keep a buffer there. A heap with an area is also handed back
+    /// if a thread's cache stays out of reach, as for [`validate`](Self::validate).
+    ///
+    /// # Safety
+    ///
+    /// No block of the heap is used, freed or retired during a successful call, or after it.
+    /// A handler that makes the call has not interrupted an allocation from the heap or one within it.
+    pub unsafe fn destroy(self) -> Result<(), Self> {
+        refcount::catch_up();
+        // SAFETY: the caller interrupts no allocation from the heap.
+        unsafe { stack::release_ended_in(self.core()) };
+        if self.core().refs.has_retired() {
+            retired::reclaim_for(self.core());
+        }
+        let core = self.into_core();
+        // SAFETY: we have the handle, and the caller gives up the blocks.
+        if unsafe { destroy::try_destroy(core) } {
+            Ok(())
+        } else {
+            Err(Self::counted(core))
+        }
+    }
+
+    /// The heap that this one takes its pages from, or the standard heap.
+    pub(crate) fn parent(&self) -> Self {
+        let parent = self.core().config().parent;
+        let core = parent.unwrap_or(Self::standard().core());
+        core.refs.add_handle();
+        Self::counted(core)
+    }
+
+    /// Takes over one count of the heap's handles.
+    #[inline]
+    pub(crate) fn counted(core: &'static HeapCore) -> Self {
+        Self::in_slot(core, core.slot())
+    }
+
+    #[inline]
+    pub(crate) const fn in_slot(core: &'static HeapCore, slot: u8) -> Self {
+        const { assert!(align_of::<HeapCore>() > u8::MAX as usize) };
+        // SAFETY: a record is at least as long as its alignment, so the sum lies in it.
+        let tagged = unsafe {
+            NonNull::new_unchecked(ptr::from_ref(core).cast_mut().byte_add(slot as usize))
+        };
+        Self { tagged }
+    }
+
+    #[inline(always)]
+    pub(crate) fn core(&self) -> &'static HeapCore {
+        let core = self
+            .tagged
+            .as_ptr()
+            .map_addr(|tagged| tagged & !usize::from(u8::MAX));
+        // SAFETY: this is the reference that `in_slot` was given.
+        unsafe { &*core }
+    }
+
+    #[cfg_attr(tenure_optimized, inline(always))]
+    fn slot(&self) -> u8 {
+        self.tagged.addr().get() as u8
+    }
+
+    /// Keeps the handle's count, without the handle.
+    pub(crate) fn into_core(self) -> &'static HeapCore {
+        ManuallyDrop::new(self).core()
+    }
+
+    /// A new handle to the heap with this serial, if it still has one.
+    pub(crate) fn upgrade(core: &'static HeapCore, serial: u64) -> Option<Self> {
+        (core.serial() == serial && core.refs.try_add_handle())
+            .then(|| Self::counted(core))
+            .filter(|_| core.serial() == serial)
+    }
+}
+
+impl Clone for Heap {
+    #[inline]
+    fn clone(&self) -> Self {
+        self.core().refs.add_handle();
+        Self {
+            tagged: self.tagged,
+        }
+    }
+}
+
+impl Drop for Heap {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: this is the handle's one count.
+        unsafe { refcount::drop_handle(self.core()) };
+    }
+}
+
+/// Handles are equal when they are to the same heap.
+impl PartialEq for Heap {
+    fn eq(&self, other: &Self) -> bool {
+        ptr::eq(self.core(), other.core())
+    }
+}
+
+impl Eq for Heap {}
+
+impl Hash for Heap {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.core().serial().hash(state);
+    }
+}
+
+impl fmt::Debug for Heap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Heap")
+            .field("name", &self.name())
+            .field("held_bytes", &self.core().budget.held())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,274 @@
+//! Where a heap's slices come from, and what they count against.
+//!
+//! A heap looks first in its *extents*, the regions that are its own until it
+//! ends: its area or initial memory, and all that it retains. Beyond those it
+//! asks its *source*, which is its parent or the shared space. `held` counts
+//! everything that it has from its source, and its area.
+
+use core::ptr;
+use core::sync::atomic::Ordering::{AcqRel, Relaxed};
+
+use super::base::error::{AllocCause, AllocError};
+use super::base::options::Growth;
+use super::check::redzone;
+use super::meta::heap::HeapCore;
+use super::meta::page::{PAGES, Page};
+use crate::os::checker::{self, Event, span};
+use crate::os::memory;
+use crate::space::{self, MAX_BYTES, Region, Return, Run, SLICE, map};
+use crate::sync::relaxed::raw;
+
+/// Takes a run for a page.
+pub(crate) fn take(heap: &'static HeapCore, slices: usize) -> Result<Run, AllocError> {
+    take_as(heap, slices, Return::Whole)
+}
+
+/// A heap within another recurses through here, so each step has a small frame of its own.
+fn take_as(heap: &'static HeapCore, slices: usize, comes_back: Return) -> Result<Run, AllocError> {
+    if let Some(run) = take_from_extents(heap, slices) {
+        return Ok(run);
+    }
+    let Growth::By(bytes) = heap.config().growth else {
+        return Err(AllocCause::Exhausted.into());
+    };
+    let step = bytes.min(MAX_BYTES).div_ceil(SLICE);
+    if heap.config().retains {
+        take_from_new_extent(heap, step, slices)
+    } else if step > slices {
+        take_from_step(heap, step, slices)
+    } else {
+        take_from_source(heap, slices, comes_back)
+    }
+}
+
+fn take_from_extents(heap: &'static HeapCore, slices: usize) -> Option<Run> {
+    for extent in heap.budget.extents.iter() {
+        if let Some((run, _)) = extent.claim(slices) {
+            return Some(run);
+        }
+    }
+    None
+}
+
+fn take_from_new_extent(
+    heap: &'static HeapCore,
+    step: usize,
+    slices: usize,
+) -> Result<Run, AllocError> {
+    // Steps that grow with the heap keep the list of extents short.
+    let step = step.max(heap.budget.held() / SLICE / 8);
+    step_from_source(heap, step, slices, Return::Whole).and_then(|whole| {
+        let extent = new_extent(heap, whole)?;
+        let claimed = extent.claim(slices);
+        heap.budget.extents.append(extent);
+        Ok(claimed.ok_or(AllocCause::OutOfMemory)?.0)
+    })
+}
+
+fn take_from_step(heap: &'static HeapCore, step: usize, slices: usize) -> Result<Run, AllocError> {
+    let whole = match take_spare(heap, slices) {
+        Some(spare) => Ok(spare),
+        None => step_from_source(heap, step, slices, Return::InParts),
+    };
+    whole.map(|whole| {
+        let (run, rest) = whole.split(slices);
+        replace_spare(heap, rest);
+        run
+    })
+}
+
+/// The rest of the last growth step. If it is shorter than `slices`, it goes back instead.
+fn take_spare(heap: &'static HeapCore, slices: usize) -> Option<Run> {
+    let spare = swap_spare(heap, None)?;
+    if spare.slices < slices {
+        // SAFETY: the swap made the run ours.
+        unsafe { give_to_source(heap, spare) };
+        return None;
+    }
+    Some(spare)
+}
+
+/// Takes `step` slices, or as near as it can but at least `slices`.
+fn step_from_source(
+    heap: &'static HeapCore,
+    mut step: usize,
+    slices: usize,
+    comes_back: Return,
+) -> Result<Run, AllocError> {
+    loop {
+        match take_from_source(heap, step.max(slices), comes_back) {
+            Err(_) if step > slices => step /= 2,
+            outcome => return outcome,
+        }
+    }
+}
+
+fn take_from_source(
+    heap: &'static HeapCore,
+    slices: usize,
+    comes_back: Return,
+) -> Result<Run, AllocError> {
+    let held = heap.budget.charge(slices * SLICE)?;
+    let outcome = match heap.config().parent {
+        Some(parent) => take_as(parent, slices, comes_back),
+        None => take_from_space(heap, held - slices * SLICE, slices, comes_back),
+    };
+    match outcome {
+        Ok(run) => {
+            heap.budget.note_peak(held);
+            prefault_if_asked(heap, run);
+        }
+        Err(_) => _ = heap.budget.held.fetch_sub(slices * SLICE, Relaxed),
+    }
+    outcome
+}
+
+fn take_from_space(
+    heap: &'static HeapCore,
+    held: usize,
+    slices: usize,
+    comes_back: Return,
+) -> Result<Run, AllocError> {
+    for &zone in heap.config().location.zones(held) {
+        if let Some(run) = space::claim(zone, slices, comes_back) {
+            return Ok(run);
+        }
+    }
+    Err(AllocCause::OutOfMemory.into())
+}
+
+fn prefault_if_asked(heap: &'static HeapCore, run: Run) {
+    if heap.config().prefaults {
+        // SAFETY: the run is ours, and holds nothing yet.
+        unsafe { memory::prefault(run.start, run.bytes()) };
+    }
+}
+
+/// Gives back a run that [`take`] gave.
+///
+/// # Safety
+///
+/// The run is not used again.
+pub(crate) unsafe fn give_back(heap: &'static HeapCore, run: Run) {
+    // SAFETY: the caller gives the run up, and it goes back where it came from.
+    unsafe {
+        match run
+            .region
+            .filter(|region| region.owner.get() == as_owner(heap))
+        {
+            Some(extent) => extent.release(run),
+            None => give_to_source(heap, run),
+        }
+    }
+}
+
+unsafe fn give_to_source(heap: &'static HeapCore, run: Run) {
+    // SAFETY: the caller gives the run up, and it came from the source.
+    unsafe {
+        match heap.config().parent {
+            Some(parent) => give_back(parent, run),
+            None => space::release(run),
+        }
+    }
+    heap.budget.held.fetch_sub(run.bytes(), Relaxed);
+}
+
+/// How much the heap can grow by before a limit, or a heap that never grows, stops it.
+pub(crate) fn sure_room(heap: &'static HeapCore) -> usize {
+    let room = |heap: &HeapCore| match heap.config().growth {
+        Growth::Fixed => 0,
+        Growth::By(_) => heap.budget.room(),
+    };
+    heap.lineage().map(room).min().unwrap_or(0)
+}
+
+/// Gives back the unused part of the last growth step.
+pub(crate) fn release_spare(heap: &'static HeapCore) {
+    if heap.budget.has_spare() {
+        replace_spare(heap, None);
+    }
+}
+
+fn replace_spare(heap: &'static HeapCore, new: Option<Run>) {
+    let note = new.and_then(|run| Some(PAGES.take()?.describe(run)));
+    let unnoted = new.filter(|_| note.is_none());
+    for run in [unnoted, swap_spare(heap, note)].into_iter().flatten() {
+        // SAFETY: the run is ours, and is not noted anywhere.
+        unsafe { give_to_source(heap, run) };
+    }
+}
+
+fn swap_spare(heap: &HeapCore, note: Option<&'static Page>) -> Option<Run> {
+    // ORDERING: each swap pairs with the next, which then sees the note and owns the run.
+    // SAFETY: the word is null or a record, which is never unmapped.
+    let old = unsafe { heap.budget.spare.swap(raw(note), AcqRel).as_ref() }?;
+    let run = old.run();
+    PAGES.give_back(old);
+    Some(run)
+}
+
+fn new_extent(heap: &'static HeapCore, run: Run) -> Result<&'static Region, AllocError> {
+    Region::over(run, as_owner(heap)).ok_or_else(|| {
+        // SAFETY: the run was never used.
+        unsafe { give_to_source(heap, run) };
+        AllocCause::OutOfMemory.into()
+    })
+}
+
+/// Gives a new heap its initial memory.
+pub(crate) fn reserve(heap: &'static HeapCore, slices: usize) -> Result<(), AllocError> {
+    let extent = new_extent(heap, take_from_source(heap, slices, Return::Whole)?)?;
+    heap.budget.extents.append(extent);
+    Ok(())
+}
+
+/// Gives a new heap a user's memory, which is the heap's until it ends.
+pub(crate) fn adopt_area(heap: &'static HeapCore, area: Run) -> Result<(), AllocError> {
+    let entry = map::cover(area.start, area.bytes()).then(|| map::entry(area.start.addr().get()));
+    let entry = entry.flatten().ok_or(AllocCause::OutOfMemory)?;
+    heap.budget.note_peak(heap.budget.charge(area.bytes())?);
+    let extent = Region::over(area, as_owner(heap)).ok_or(AllocCause::OutOfMemory)?;
+    redzone::adopting_area(area.start.addr().get());
+    // An area that lies in a heap lies in one block, so one entry stands for all its slices.
+    heap.budget.hidden_bin.set(entry.bin.get());
+    heap.budget.hidden_page.set(entry.page.get());
+    map::fill(area.start.addr().get(), area.slices, 0, ptr::null_mut());
+    heap.budget.has_area.set(true);
+    prefault_if_asked(heap, area);
+    heap.budget.extents.append(extent);
+    Ok(())
+}
+
+/// Gives everything back. A second call finds nothing.
+///
+/// # Safety
+///
+/// The heap has no page left, and serves no allocation again.
+pub(crate) unsafe fn release_all(heap: &'static HeapCore) {
+    let budget = &heap.budget;
+    release_spare(heap);
+    for extent in budget.extents.drain() {
+        // SAFETY: no page is left in the extent.
+        let run = unsafe { extent.dissolve() };
+        if budget.has_area.get() {
+            budget.has_area.set(false);
+            checker::tell(Event::Allowed(span(run.start.as_ptr(), run.bytes())));
+            map::fill(
+                run.start.addr().get(),
+                run.slices,
+                budget.hidden_bin.get(),
+                budget.hidden_page.get(),
+            );
+            map::depart();
+        } else {
+            // SAFETY: as above, and the run came from the source.
+            unsafe { give_to_source(heap, run) };
+        }
+    }
+    budget.held.store(0, Relaxed);
+    budget.peak.store(0, Relaxed);
+}
+
+fn as_owner(heap: &'static HeapCore) -> *mut u8 {
+    raw(Some(heap)).cast()
+}

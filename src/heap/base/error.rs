@@ -1,0 +1,129 @@
+//! The errors of building a heap and of allocating from one.
+
+use core::error::Error;
+use core::fmt;
+
+/// An allocation failed. The heap, and any block that was to be resized, are as they were.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct AllocError {
+    cause: AllocCause,
+}
+
+/// Why an allocation failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+// As wide as a pointer, so that an allocation's result travels in registers.
+#[repr(usize)]
+pub enum AllocCause {
+    /// The system has no memory, or none in the heap's [`Location`](crate::Location).
+    OutOfMemory,
+    /// The heap, or one that it is within, has reached its limit.
+    Limit,
+    /// The heap or pool is full, and may not grow.
+    Exhausted,
+    /// No heap could hold a block of this size or alignment.
+    TooLarge,
+    /// The heap is unshared, and another thread created it.
+    WrongThread,
+    /// The heap is full, but holds retired blocks that a pinned thread may still be reading, or
+    /// that another thread is freeing. [`epoch::barrier`](crate::epoch::barrier) waits for them.
+    PendingReclaim,
+    /// [`Heap::fail_after`](crate::Heap::fail_after) asked for the failure.
+    Injected,
+    /// More calls are in progress at once than the heap was prepared for, and
+    /// preparing for more takes a system call that this scope does not allow.
+    Busy,
+}
+
+impl AllocError {
+    /// Why the allocation failed.
+    pub fn cause(&self) -> AllocCause {
+        self.cause
+    }
+}
+
+impl From<AllocCause> for AllocError {
+    #[inline]
+    fn from(cause: AllocCause) -> Self {
+        Self { cause }
+    }
+}
+
+impl AllocCause {
+    /// Whether freeing memory could help.
+    pub(crate) fn is_shortage(self) -> bool {
+        matches!(self, Self::OutOfMemory | Self::Limit | Self::Exhausted)
+    }
+
+    pub(crate) fn describe(self) -> &'static str {
+        match self {
+            Self::OutOfMemory => "the system is out of memory or address space",
+            Self::Limit => "the heap has reached its limit",
+            Self::Exhausted => "the fixed capacity is exhausted",
+            Self::TooLarge => "the size or alignment is too large for any heap",
+            Self::WrongThread => "the heap is unshared and belongs to another thread",
+            Self::PendingReclaim => "the heap is full of retired blocks that are pending reclaim",
+            Self::Injected => "the failure was injected by fail_after",
+            Self::Busy => "more calls are in progress than the heap was prepared for",
+        }
+    }
+}
+
+impl fmt::Display for AllocError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "allocation failed: {}", self.cause.describe())
+    }
+}
+
+impl Error for AllocError {}
+
+/// A heap could not be built.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum HeapError {
+    /// A live heap already has this name.
+    DuplicateName,
+    /// One attribute has a value that is not allowed. The text says which.
+    Invalid(&'static str),
+    /// Two attributes contradict each other. The text says which.
+    Conflict(&'static str),
+    /// The area does not hold one whole, aligned slice of 16 KiB.
+    AreaTooSmall,
+    /// A name was given inside a signal or real-time scope, where names cannot be looked up.
+    WouldBlock,
+    /// The heap's first memory could not be had.
+    Alloc(AllocError),
+}
+
+impl HeapError {
+    /// The message, in parts that need no formatting.
+    pub(crate) fn describe(self) -> [&'static str; 2] {
+        match self {
+            Self::DuplicateName => ["duplicate name: ", "a live heap already has it"],
+            Self::Invalid(what) => ["invalid attribute: ", what],
+            Self::Conflict(what) => ["contradictory attributes: ", what],
+            Self::AreaTooSmall => [
+                "the area is too small: ",
+                "it must hold 16 KiB at a multiple of 16 KiB",
+            ],
+            Self::WouldBlock => ["a heap cannot be named ", "in a signal or real-time scope"],
+            Self::Alloc(error) => ["no initial memory: ", error.cause.describe()],
+        }
+    }
+}
+
+impl From<AllocError> for HeapError {
+    fn from(error: AllocError) -> Self {
+        Self::Alloc(error)
+    }
+}
+
+impl fmt::Display for HeapError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [what, why] = self.describe();
+        write!(f, "cannot build the heap: {what}{why}")
+    }
+}
+
+impl Error for HeapError {}

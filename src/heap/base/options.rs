@@ -1,0 +1,123 @@
+//! The values that a heap's attributes can have.
+
+use core::fmt;
+use core::ops::Range;
+
+use crate::space::{HUGE_PAGE, Zone};
+
+/// How hard a heap looks for misuse. A fault that it finds aborts the process with one line.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Checks {
+    /// None.
+    Off,
+    /// Finds a double free, a pointer that is no block's start, and a write to
+    /// the first 16 bytes of a freed block.
+    #[default]
+    Standard,
+    /// Also finds overruns, underruns and other writes to freed blocks. Each
+    /// block takes at least 64 more bytes, and every call is several times slower.
+    Full,
+}
+
+/// How a heap grows once its initial memory is in use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Growth {
+    /// It never does.
+    Fixed,
+    /// By at least this many bytes at a time, rounded up to slices of 16 KiB.
+    By(usize),
+}
+
+/// When a freed block may be used again.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Reclaim {
+    /// At once.
+    #[default]
+    Immediate,
+    /// After every thread that was [pinned](crate::epoch::pin) at the time has let go.
+    Epoch,
+}
+
+/// Where in the address space a heap's blocks lie.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Location {
+    /// Wherever the system puts them.
+    #[default]
+    Anywhere,
+    /// Below 16 MiB: a 24-bit address.
+    Below16M,
+    /// Below 2 GiB, a 31-bit address, and above 16 MiB while there is room.
+    Below2G,
+    /// At or above 2 GiB.
+    Above2G,
+}
+
+impl Location {
+    /// The zones to try, in order, for a heap that holds this much.
+    pub(crate) fn zones(self, held: usize) -> &'static [Zone] {
+        match self {
+            Self::Anywhere if held < HUGE_PAGE => &[Zone::Anywhere, Zone::Dense],
+            Self::Anywhere => &[Zone::Dense, Zone::Anywhere],
+            Self::Below16M => &[Zone::Below16M],
+            Self::Below2G => &[Zone::From16MTo2G, Zone::Below16M],
+            Self::Above2G => &[Zone::Above2G],
+        }
+    }
+
+    pub(crate) fn addresses(self) -> Range<usize> {
+        match self {
+            Self::Anywhere => 0..usize::MAX,
+            Self::Below16M => 0..16 << 20,
+            Self::Below2G => 0..2 << 30,
+            Self::Above2G => 2 << 30..usize::MAX,
+        }
+    }
+}
+
+/// A heap's name, kept inline so that a fault's report allocates nothing. Empty if it has none.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Name<const MAX: usize = 128> {
+    bytes: [u8; MAX],
+    length: u8,
+}
+
+impl<const MAX: usize> Name<MAX> {
+    pub(crate) const NONE: Self = Self {
+        bytes: [0; MAX],
+        length: 0,
+    };
+
+    /// `None` if the text is too long.
+    pub(crate) const fn new(text: &str) -> Option<Self> {
+        if text.len() > MAX {
+            return None;
+        }
+        let mut name = Self::NONE;
+        while (name.length as usize) < text.len() {
+            name.bytes[name.length as usize] = text.as_bytes()[name.length as usize];
+            name.length += 1;
+        }
+        Some(name)
+    }
+
+    /// As many whole characters as fit.
+    pub(crate) fn shortened<const LESS: usize>(&self) -> Name<LESS> {
+        let mut starts = (0..=LESS).rev().filter_map(|end| self.as_str().get(..end));
+        starts.next().and_then(Name::new).unwrap_or(Name::NONE)
+    }
+
+    pub(crate) fn as_str(&self) -> &str {
+        let bytes = self.bytes.get(..self.length.into()).unwrap_or_default();
+        core::str::from_utf8(bytes).unwrap_or_default()
+    }
+}
+
+impl<const MAX: usize> fmt::Debug for Name<MAX> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.as_str().fmt(f)
+    }
+}

@@ -1,0 +1,177 @@
+//! Size classes: steps of 16 bytes to 256, eight to a doubling to 1 KiB, then four to 64 KiB.
+
+use crate::space::SLICE;
+
+/// Every block is aligned to this, and is at least this big.
+pub(crate) const MIN_ALIGN: usize = 16;
+pub(crate) const CLASSES: usize = 56;
+
+/// The largest size whose class is one table look-up away.
+const MAX_TABLED: usize = 1024;
+const MAX_SIZE: usize = 64 << 10;
+
+const SIZES: [u32; CLASSES] = {
+    let mut sizes = [0; CLASSES];
+    let (mut class, mut size) = (0, 0_u32);
+    while class < CLASSES {
+        size += match size {
+            ..256 => 16,
+            256..1024 => 1 << (size.ilog2() - 3),
+            1024.. => 1 << (size.ilog2() - 2),
+        };
+        sizes[class] = size;
+        class += 1;
+    }
+    sizes
+};
+
+const BY_SIXTEENTHS: [u8; MAX_TABLED / MIN_ALIGN + 1] = {
+    let mut table = [0; MAX_TABLED / MIN_ALIGN + 1];
+    let (mut index, mut class) = (0, 0);
+    while index < table.len() {
+        if (SIZES[class] as usize) < index * MIN_ALIGN {
+            class += 1;
+        }
+        table[index] = class as u8;
+        index += 1;
+    }
+    table
+};
+
+/// An index below [`CLASSES`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct SizeClass(u8);
+
+impl SizeClass {
+    pub(crate) const LEAST: Self = Self(0);
+
+    pub(crate) fn all() -> impl Iterator<Item = Self> {
+        (0..CLASSES as u8).map(Self)
+    }
+
+    /// The class's bit in a set of classes.
+    #[inline]
+    pub(crate) fn bit(self) -> usize {
+        1 << self.0
+    }
+
+    /// The classes whose [bits](Self::bit) are set.
+    pub(crate) fn each_in(mut set: usize) -> impl Iterator<Item = Self> {
+        core::iter::from_fn(move || {
+            let index = set.trailing_zeros() as usize;
+            set &= set.wrapping_sub(1);
+            (index < CLASSES).then_some(Self(index as u8))
+        })
+    }
+
+    /// The class of a small request with no special alignment.
+    #[cfg_attr(tenure_optimized, inline(always))]
+    pub(crate) fn tabled(size: usize, align: usize) -> Option<Self> {
+        (size <= MAX_TABLED && align <= MIN_ALIGN)
+            .then(|| Self(BY_SIXTEENTHS[(size + MIN_ALIGN - 1) >> 4]))
+    }
+
+    /// The smallest class whose blocks have this size and alignment.
+    ///
+    /// Pages start on a slice, and the class of a multiple of `align` is itself
+    /// such a multiple, so each of its blocks is aligned.
+    #[cfg_attr(tenure_optimized, inline(always))]
+    pub(crate) fn of(size: usize, align: usize) -> Option<Self> {
+        if size > MAX_SIZE || align > SLICE {
+            return None;
+        }
+        let last = size.saturating_sub(1) | (align - 1);
+        Self::tabled(last + 1, MIN_ALIGN).or_else(|| {
+            let doubling = last.checked_ilog2()? as usize;
+            Some(Self(
+                (32 + (doubling - 10) * 4 + (last >> (doubling - 2)) % 4) as u8,
+            ))
+        })
+    }
+
+    /// # Safety
+    ///
+    /// `index` came from [`Self::index`].
+    #[cfg_attr(tenure_optimized, inline(always))]
+    pub(crate) unsafe fn from_index(index: u8) -> Self {
+        Self(index)
+    }
+
+    #[cfg_attr(tenure_optimized, inline(always))]
+    pub(crate) fn index(self) -> usize {
+        // SAFETY: every constructor keeps the index in range.
+        unsafe { core::hint::assert_unchecked(usize::from(self.0) < CLASSES) };
+        self.0.into()
+    }
+
+    #[inline]
+    pub(crate) fn size(self) -> usize {
+        SIZES[self.index()] as usize
+    }
+
+    /// The most freed blocks that a lane keeps at hand: 64, or 64 KiB of them, but at least 2.
+    #[inline]
+    pub(crate) fn cache_limit(self) -> u8 {
+        const LIMITS: [u8; CLASSES] = {
+            let mut limits = [64; CLASSES];
+            let mut class = 32;
+            while class < CLASSES {
+                let fits = MAX_SIZE as u32 / SIZES[class];
+                limits[class] = if fits < 2 { 2 } else { fits as u8 };
+                class += 1;
+            }
+            limits
+        };
+        LIMITS[self.index()]
+    }
+
+    /// The slices for the next page of a lane that has `blocks` of this class
+    /// out: the best choice, then two for a heap that is nearly full.
+    ///
+    /// Pages grow with the lane's use of the class, so a small heap stays small.
+    pub(crate) fn page_slices(self, blocks: usize) -> [usize; 3] {
+        let size = self.size();
+        let least = size.div_ceil(SLICE);
+        let most = if size <= MAX_TABLED { 4 } else { 16 };
+        let snug = |from: usize| {
+            let wastes_little = |slices: &usize| slices * SLICE % size <= slices * SLICE / 32;
+            (from.max(least)..).find(wastes_little).unwrap_or(least)
+        };
+        [snug((blocks * size / SLICE).min(most)), snug(least), least]
+    }
+}
+
+#[cfg(all(test, not(tenure_model)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_request_gets_the_smallest_class_that_suits_it() {
+        for align in (0..=SLICE.ilog2()).map(|bits| 1 << bits) {
+            for size in (0..2100)
+                .chain((2100..MAX_SIZE + 2).step_by(61))
+                .chain([MAX_SIZE, MAX_SIZE + 1])
+            {
+                let suits = |class: &SizeClass| class.size() >= size && class.size() % align == 0;
+                assert_eq!(
+                    SizeClass::of(size, align),
+                    SizeClass::all().find(suits),
+                    "{size} at {align}"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn a_page_holds_at_least_one_block_and_at_most_4096() {
+        for class in SizeClass::all() {
+            for slices in [0, 100, 1 << 30]
+                .into_iter()
+                .flat_map(|blocks| class.page_slices(blocks))
+            {
+                assert!((1..=4096).contains(&(slices * SLICE / class.size())));
+                assert!(slices <= 32);
+            }
+        }
+    }
+}

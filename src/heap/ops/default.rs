@@ -1,0 +1,106 @@
+//! Allocating from the calling thread's default heap.
+//!
+//! Under `Tenure`, what a panic allocates is the runtime's and not the entered heap's. std aborts
+//! or hangs if it cannot have it, and keeps a backtrace's caches for good. So it goes to the
+//! library's heap, except that a heap with no bound may serve it from blocks that it has cached.
+
+use core::alloc::Layout;
+use core::ptr::{self, NonNull};
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::alloc_slow;
+use crate::heap::base::error::AllocError;
+use crate::heap::base::request::{Fixed, Plain, Purpose, Request};
+use crate::heap::bump::cursors::Cursors;
+use crate::heap::meta::builtin::LIBRARY;
+use crate::heap::meta::heap::{HeapCore, bar};
+use crate::heap::stack::{self, default_core, unreviewed_default};
+
+/// Allocates for a caller other than `Tenure`.
+#[cfg_attr(tenure_optimized, inline(always))]
+pub(crate) fn alloc(layout: Layout) -> Result<NonNull<u8>, AllocError> {
+    #[cold]
+    #[inline(never)]
+    fn after_miss(layout: Layout, heap: &'static HeapCore) -> Result<NonNull<u8>, AllocError> {
+        try_again(layout, heap, Plain::REQUEST)
+            .map_or_else(|| alloc_slowly(layout, Plain::REQUEST), Ok)
+    }
+
+    let heap = unreviewed_default();
+    match heap.try_likely(layout, Plain::REQUEST) {
+        Some(start) => Ok(start),
+        None => after_miss(layout, heap),
+    }
+}
+
+/// Allocates, with null for any failure. Each miss is a tail call, so no step needs a frame for
+/// the next.
+#[cfg_attr(tenure_optimized, inline(always))]
+pub(crate) fn alloc_or_null<F: Fixed>(layout: Layout) -> *mut u8 {
+    #[cold]
+    #[inline(never)]
+    fn after_miss<F: Fixed>(layout: Layout, heap: &'static HeapCore) -> *mut u8 {
+        let bounded = match F::REQUEST.purpose {
+            Purpose::Global => bar::BOUNDED,
+            _ => 0,
+        };
+        let bits = heap.gate.load(Relaxed) & (bar::ARENA | bar::DESERTED | bounded);
+        if bits == bar::ARENA {
+            // SAFETY: an arena that is the default is this thread's.
+            let block = unsafe { Cursors::of(heap) }.try_alloc(layout, F::REQUEST);
+            return block.map_or_else(|| slowly(layout, F::REQUEST), NonNull::as_ptr);
+        }
+        match bits {
+            0 => in_lane::<F>(layout, heap),
+            _ => unless_panicking::<F>(layout, heap),
+        }
+    }
+
+    #[inline(never)]
+    fn in_lane<F: Fixed>(layout: Layout, heap: &'static HeapCore) -> *mut u8 {
+        let block = heap.try_lane_in_table(layout, F::REQUEST);
+        block.map_or_else(|| slowly(layout, F::REQUEST), NonNull::as_ptr)
+    }
+
+    #[inline(never)]
+    fn unless_panicking<F: Fixed>(layout: Layout, heap: &'static HeapCore) -> *mut u8 {
+        let block = (!std::thread::panicking()).then(|| try_again(layout, heap, F::REQUEST));
+        (block.flatten()).map_or_else(|| slowly(layout, F::REQUEST), NonNull::as_ptr)
+    }
+
+    #[inline(never)]
+    fn slowly(layout: Layout, request: Request) -> *mut u8 {
+        alloc_slowly(layout, request).map_or(ptr::null_mut(), NonNull::as_ptr)
+    }
+
+    let heap = unreviewed_default();
+    match heap.try_likely(layout, F::REQUEST) {
+        Some(start) => start.as_ptr(),
+        None => after_miss::<F>(layout, heap),
+    }
+}
+
+/// A block that the default heap has at hand, unless the thread should have left the heap.
+#[cfg_attr(tenure_optimized, inline(always))]
+fn try_again(layout: Layout, heap: &'static HeapCore, request: Request) -> Option<NonNull<u8>> {
+    let is_deserted = heap.gate.load(Relaxed) & bar::DESERTED != 0;
+    // SAFETY: the default heap has a handle, and an arena that is the default is this thread's.
+    (!is_deserted).then(|| unsafe { heap.try_again(layout, request) })?
+}
+
+#[cfg_attr(tenure_optimized, inline(always))]
+fn alloc_slowly(layout: Layout, request: Request) -> Result<NonNull<u8>, AllocError> {
+    let (heap, is_global) = (default_core(), request.purpose == Purpose::Global);
+    // SAFETY: as in `try_again`, and the library's heap always has a handle.
+    unsafe {
+        if is_global && stack::is_diverted_by_panic() {
+            return LIBRARY.alloc_request(layout, request);
+        }
+        match alloc_slow::alloc(heap, layout, request) {
+            Err(_) if is_global && std::thread::panicking() => {
+                LIBRARY.alloc_request(layout, request)
+            }
+            outcome => outcome,
+        }
+    }
+}
