@@ -11,8 +11,8 @@ use loom::thread::JoinHandle;
 
 use super::api::heap::Heap;
 use super::meta::heap::HEAPS;
-use super::meta::page::PAGES;
 use super::meta::lane::LANES;
+use super::meta::page::PAGES;
 use super::ops::retired;
 use super::ownership::thread::{THREADS, Thread};
 use crate::ptr::Ptr;

@@ -73,7 +73,8 @@ pub(crate) unsafe fn free_sized(start: *mut u8, size: usize) {
         let guess = SizeClass::tabled(size, MIN_ALIGN).map(|class| lane.bin(class));
         match guess.filter(|bin| bin.tag.get() == tag) {
             Some(bin) => free_to_bin::<false>(start, entry, (lane, bin), thread),
-            None if tag == 0 => free_without_bin::<false>(start, Page::of(entry)),
+            // A second read of the entry lets the first be part of the comparison.
+            None if entry.bin.get() == 0 => free_without_bin::<false>(start, Page::of(entry)),
             None => free_to_other_bin(start, entry, thread),
         }
     }
