@@ -1,5 +1,7 @@
 //! What `standard_heap!` and the C libraries need. It is not public API, and may change.
 
+#[cfg(tenure_model)]
+pub use crate::grace::drop_idle_readers_eagerly;
 #[cfg(all(tenure_model, tenure_loom_heap))]
 pub use crate::heap::rig;
 pub use crate::heap::{

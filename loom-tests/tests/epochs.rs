@@ -268,6 +268,57 @@ fn store_against_two_loads() {
     RECLAIMED.assert_both("the store finalized the old value");
 }
 
+/// As [`store_against`], but each reader must first have its record watched, and each scan then
+/// tries to drop the records again.
+fn store_against_dropped_readers(readers: usize, stores: usize, read: fn(&Shared)) {
+    let reclaimed = Arc::new(Outcomes::new());
+    let noted = Arc::clone(&reclaimed);
+    tenure::model(move || {
+        tenure::__private::drop_idle_readers_eagerly();
+        let shared = Shared::new();
+        let threads = Vec::from_iter((0..readers).map(|_| shared.spawn(Code::Normal, read)));
+        (1..=stores).for_each(|number| shared.store(number));
+        noted.note(shared.finalized() == stores);
+        join(threads);
+    });
+    reclaimed.assert_both("the stores reclaimed all that they replaced");
+}
+
+fn read_once(shared: &Shared) {
+    assert!(shared.cell.load().get() <= 2);
+}
+
+/// One reader may fill a word of the set while the other is still counting it in its parent.
+#[test]
+fn store_against_two_dropped_readers() {
+    store_against_dropped_readers(2, 1, read_once);
+}
+
+/// The first store's sweep meets the second pin, which the second store must still see.
+#[test]
+fn a_sweep_against_a_pin() {
+    store_against_dropped_readers(1, 2, |shared| {
+        read_once(shared);
+        read_once(shared);
+    });
+}
+
+/// A store that misses the reader learns of its unpinning only through another thread's sweep.
+#[test]
+fn store_against_a_reader_that_another_thread_drops() {
+    tenure::model(|| {
+        let shared = Shared::new();
+        let guard = epoch::pin();
+        tenure::__private::drop_idle_readers_eagerly();
+        let first = shared.cell.load_with(&guard);
+        let sweeper = Worker::spawn(tenure::__private::drop_idle_readers_eagerly);
+        let writer = shared.spawn(Code::Normal, |shared| shared.store(1));
+        assert_eq!(first.get(), 0);
+        drop(guard);
+        join([sweeper, writer]);
+    });
+}
+
 /// Gives a cell of plain data, whose first value a scope has replaced, and that value.
 fn replaced_plain_data() -> (Arc<AtomicForeignPtr<usize>>, ForeignPtr<usize>) {
     let old = ForeignPtr::new(7);

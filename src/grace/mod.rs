@@ -11,14 +11,18 @@
 //! - A reader never looks at other readers. Only [`horizon`] and [`is_quiet`] do.
 
 mod counters;
+mod index_set;
 mod limbo;
 mod reader;
+mod record;
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 pub(crate) use counters::{Counters, Drain, Phase};
 pub(crate) use limbo::{Flush, Limbo, Rounds};
 pub(crate) use reader::{Section, flag_last_unpin, is_pinned};
+#[cfg(tenure_model)]
+pub use record::drop_idle_readers_eagerly;
 
 use crate::sync::{AtomicU64, fence, global};
 

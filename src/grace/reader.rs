@@ -11,12 +11,12 @@
 //! - A thread's overlapping sections all use its record, or all use the same counter.
 
 use core::ptr;
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use core::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 
-use super::PERIOD;
 use super::counters::{Counters, Phase};
+use super::record::{self, Reader};
 use crate::os::abort_with;
-use crate::os::thread::ThreadId;
+use crate::os::thread::{ExitStage, ThreadId, at_exit};
 use crate::os::word::thread_word;
 use crate::scope::Scope;
 use crate::sync::{AtomicU64, fence, global};
@@ -43,40 +43,6 @@ fn change_depth(change: impl FnOnce(usize) -> usize) -> usize {
     let before = depth::get().addr();
     depth::set(ptr::without_provenance(change(before)));
     before
-}
-
-/// A thread's record. Only that thread writes it.
-#[repr(align(128))]
-struct Reader {
-    /// The period at which the thread pinned, or zero.
-    period: AtomicU64,
-    #[cfg(not(tenure_model))]
-    place: crate::space::slab::Place,
-}
-
-impl Reader {
-    #[inline(always)]
-    fn publish(&self) {
-        let period = PERIOD.now.load(Relaxed);
-        if cfg!(all(target_arch = "x86_64", not(tenure_model))) {
-            // ORDERING: as below. A locked exchange is a full fence here, and a cheaper one than
-            // `mfence`. No model runs this branch.
-            self.period.swap(period, SeqCst);
-            crate::sync::plain::compiler_fence(SeqCst);
-        } else {
-            // ORDERING: Release as in `withdraw`, for a scan may read this store in place of that one.
-            self.period.store(period, Release);
-            // ORDERING: SeqCst pairs with the fence in `fence_before_scan`.
-            fence(SeqCst);
-        }
-    }
-
-    #[inline(always)]
-    fn withdraw(&self) {
-        // ORDERING: Release pairs with the Acquire in `periods`, so that the thread's reads
-        // precede the reclamation.
-        self.period.store(0, Release);
-    }
 }
 
 /// The readers that have no record.
@@ -114,21 +80,21 @@ impl Crowd {
     }
 }
 
-/// The periods at which readers with records are pinned.
-fn periods() -> impl Iterator<Item = u64> {
-    // ORDERING: Acquire pairs with the Release in `Reader::withdraw`.
-    let periods = records::all().map(|reader| reader.period.load(Acquire));
-    periods.filter(|&period| period != 0)
-}
-
 /// The oldest period at which a reader is pinned, or `now`, which the caller read before its fence.
 pub(super) fn oldest(now: u64) -> u64 {
-    periods().chain(CROWD.oldest(now)).fold(now, u64::min)
+    let mut oldest = now;
+    record::any_pinned(|period| {
+        oldest = oldest.min(period);
+        false
+    });
+    CROWD
+        .oldest(now)
+        .map_or(oldest, |period| period.min(oldest))
 }
 
 /// Whether any reader is pinned. The caller has fenced.
 pub(super) fn any() -> bool {
-    periods().next().is_some() || !CROWD.counters.are_zero()
+    record::any_pinned(|_| true) || !CROWD.counters.are_zero()
 }
 
 /// Keeps its thread pinned until [`Self::end`].
@@ -198,14 +164,15 @@ fn own_phase() -> Phase {
     Phase(depth::get().addr() & SECOND_PHASE != 0)
 }
 
-/// A handler may have interrupted the first pin before its store, or before its fence.
+/// A handler may have interrupted the first pin at any step of [`Reader::publish`].
 #[inline]
 fn begin_nested(reader: &'static Reader) -> &'static Reader {
-    if reader.period.load(Relaxed) == 0 {
+    if !reader.is_pinned() {
         reader.publish();
     } else if !Scope::current().is_normal() {
-        // ORDERING: SeqCst pairs with the fence in `fence_before_scan`. No model has handlers that interrupt.
+        // ORDERING: SeqCst as in `Reader::publish`. No model has handlers that interrupt.
         fence(SeqCst);
+        reader.stay_watched();
     }
     reader
 }
@@ -215,7 +182,7 @@ fn begin_nested(reader: &'static Reader) -> &'static Reader {
 fn begin_without_record(is_first: bool) -> *const Reader {
     if is_first {
         let has_exited = depth::get().addr() & EXITED != 0;
-        if let Some(reader) = (!has_exited).then(records::take).flatten() {
+        if let Some(reader) = (!has_exited).then(take_record).flatten() {
             own::set(reader);
             reader.publish();
             return reader;
@@ -254,7 +221,7 @@ fn end_slowly(owner: *const Reader, phase: Phase) -> bool {
         Some(reader) if is_last => {
             reader.withdraw();
             if leaves_record {
-                records::give_back(reader);
+                reader.give_back();
             }
         }
         Some(_) => {}
@@ -272,84 +239,23 @@ pub(crate) fn flag_last_unpin() {
     change_depth(|depth| depth | FLAGGED);
 }
 
-#[cfg(not(tenure_model))]
-mod records {
-    use super::{EXITED, Reader, Scope, Section, change_depth, own_record};
-    use crate::os::thread::{ExitStage, at_exit};
-    use crate::space::slab::{Place, Record, Slab};
-
-    static READERS: Slab<Reader> = Slab::new();
-
-    // SAFETY: every field is an atomic for which zero is valid.
-    unsafe impl Record for Reader {
-        fn place(&self) -> &Place {
-            &self.place
-        }
-    }
-
-    pub(super) fn all() -> impl Iterator<Item = &'static Reader> {
-        READERS.iter()
-    }
-
-    /// A record that is not pinned, and that the thread will give back. A scope makes no
-    /// system call for one.
-    pub(super) fn take() -> Option<&'static Reader> {
-        at_exit(ExitStage::Readers, exit).then_some(())?;
-        match Scope::current().is_normal() {
-            true => READERS.take(),
-            false => READERS.take_mapped(),
-        }
-    }
-
-    pub(super) fn give_back(reader: &'static Reader) {
-        READERS.give_back(reader);
-    }
-
-    /// The end of the last section gives the record back: this one's, or that of a guard which a
-    /// later destructor drops.
-    fn exit() {
-        change_depth(|depth| depth | EXITED);
-        if own_record().is_some() {
-            // SAFETY: this is its only end.
-            unsafe { Section::begin().end() };
-        }
-    }
+/// A record that the thread will give back. A model's threads keep theirs.
+fn take_record() -> Option<&'static Reader> {
+    (cfg!(tenure_model) || at_exit(ExitStage::Readers, exit)).then(Reader::take)?
 }
 
-/// A model's records are made for each execution, since loom's atomics cannot outlive one.
-/// Its scopes get none, so that it covers the counters too.
-#[cfg(tenure_model)]
-mod records {
-    use core::sync::atomic::Ordering::Relaxed;
-
-    use super::{Reader, Scope};
-    use crate::sync::{AtomicU64, AtomicUsize, global};
-
-    pub(super) struct Readers {
-        records: [Reader; loom::MAX_THREADS],
-        taken: AtomicUsize,
+/// The end of the last section gives the record back: this one's, or that of a guard which a
+/// later destructor drops.
+fn exit() {
+    change_depth(|depth| depth | EXITED);
+    if own_record().is_some() {
+        // SAFETY: this is its only end.
+        unsafe { Section::begin().end() };
     }
-
-    global! {
-        pub(super) static READERS: Readers = Readers {
-            records: core::array::from_fn(|_| Reader { period: AtomicU64::new(0) }),
-            taken: AtomicUsize::new(0),
-        };
-    }
-
-    pub(super) fn all() -> impl Iterator<Item = &'static Reader> {
-        READERS.records.iter().take(READERS.taken.load(Relaxed))
-    }
-
-    pub(super) fn take() -> Option<&'static Reader> {
-        Scope::current().is_normal().then_some(())?;
-        READERS.records.get(READERS.taken.fetch_add(1, Relaxed))
-    }
-
-    pub(super) fn give_back(_: &'static Reader) {}
 }
 
 #[cfg(tenure_model)]
 pub(super) fn prepare_model() {
-    let _: (&Crowd, &records::Readers) = (&CROWD, &records::READERS);
+    let _: &Crowd = &CROWD;
+    record::prepare_model();
 }

@@ -45,10 +45,6 @@ impl ThreadId {
 #[derive(Clone, Copy)]
 pub(crate) enum ExitStage {
     Writers,
-    #[cfg_attr(
-        tenure_model,
-        allow(dead_code, reason = "a model's readers have no hook")
-    )]
     Readers,
     /// What C has pushed.
     Pushes,

@@ -21,6 +21,8 @@ mod every_step;
 #[cfg(target_arch = "x86_64")]
 mod every_step_of_handles;
 mod first_call;
+#[cfg(target_arch = "x86_64")]
+mod idle_threads;
 mod no_system_calls;
 mod routing;
 mod small_stack;

@@ -76,15 +76,25 @@ pub fn start(interruption: fn()) {
     install_address(libc::SIGTRAP, handler, libc::SA_SIGINFO);
     STRIDE.store(choose_stride(), Relaxed);
     set_errno(libc::EDOM);
+    set_trap_flag();
+}
+
+#[inline(always)]
+fn set_trap_flag() {
     // SAFETY: this changes only the trap flag, whose signal has a handler.
     unsafe { asm!("pushfq", "or qword ptr [rsp], {}", "popfq", const TRAP_FLAG) };
+}
+
+#[inline(always)]
+fn clear_trap_flag() {
+    // SAFETY: this changes only the trap flag.
+    unsafe { asm!("pushfq", "and qword ptr [rsp], {}", "popfq", const !TRAP_FLAG) };
 }
 
 /// Runs `check` in each copy. Only the original returns, with the number of steps.
 #[inline(never)]
 pub fn finish(check: impl FnOnce()) -> usize {
-    // SAFETY: this changes only the trap flag.
-    unsafe { asm!("pushfq", "and qword ptr [rsp], {}", "popfq", const !TRAP_FLAG) };
+    clear_trap_flag();
     let steps = STEPS.load(Relaxed);
     if STRIDE.load(Relaxed) == 0 {
         exit(steps.div_ceil(MOST_FORKS).min(255) as c_int);
@@ -109,6 +119,16 @@ pub fn finish(check: impl FnOnce()) -> usize {
             .unwrap();
     }
     steps
+}
+
+/// How many instructions `code` takes, outside the kernel's clock.
+pub fn count(code: impl FnOnce()) -> usize {
+    let handler = on_trap as *const () as usize;
+    install_address(libc::SIGTRAP, handler, libc::SA_SIGINFO);
+    set_trap_flag();
+    code();
+    clear_trap_flag();
+    STEPS.swap(0, Relaxed)
 }
 
 /// Runs `code`, with `interruption` at one of its steps, and then `check`; for each step.
