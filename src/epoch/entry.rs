@@ -1,10 +1,10 @@
 //! The part of a cell's record that this layer uses, and the lists that are linked through it.
 
 use core::ptr::{self, NonNull};
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::Ordering::Relaxed;
 
 use crate::grace::{Phase, Ticket};
-use crate::sync::{AtomicPtr, Cell, const_unless_model, plain};
+use crate::sync::{Cell, Stack, const_unless_model, plain};
 
 /// Names a cell, even after it has moved or been dropped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -164,36 +164,24 @@ impl Iterator for Chain {
 }
 
 /// Entries that any thread or handler may add to, without waiting or allocating.
-pub(super) struct Inbox(AtomicPtr<Entry>);
+pub(super) struct Inbox(Stack<Entry>);
 
 impl Inbox {
     const_unless_model! {
         pub(super) fn new() -> Self {
-            Self(AtomicPtr::new(ptr::null_mut()))
+            Self(Stack::new())
         }
     }
 
+    /// The entry's unlinking then precedes any grace period that its taker begins.
     #[inline]
     pub(super) fn push(&self, retired: Retired) {
-        let mut newest = self.0.load(Relaxed);
-        loop {
-            retired.entry().next.set(newest);
-            let entry = retired.0.as_ptr();
-            // ORDERING: Release pairs with the Acquire in `take`, so that the link is seen,
-            // and the entry's unlinking precedes the grace period.
-            match (self.0).compare_exchange_weak(newest, entry, Release, Relaxed) {
-                Ok(_) => return,
-                Err(newer) => newest = newer,
-            }
-        }
+        self.0
+            .push(retired.0.as_ptr(), |next| retired.entry().next.set(next));
     }
 
     /// Takes all that has been pushed, newest first.
     pub(super) fn take(&self) -> Chain {
-        if self.0.load(Relaxed).is_null() {
-            return Chain(ptr::null_mut());
-        }
-        // ORDERING: Acquire pairs with the Release in `push`.
-        Chain(self.0.swap(ptr::null_mut(), Acquire))
+        Chain(self.0.take())
     }
 }

@@ -6,7 +6,7 @@
 //! | Stack | The reference is kept in |
 //! |---|---|
 //! | the thread's own | a thread-local |
-//! | any other | a table of the process, by the address that [`coroutine_mark`] gives |
+//! | any other | a [`StackMap`] of the process, by the address that [`coroutine_mark`] gives |
 
 use core::cell::Cell;
 use core::mem::{self, ManuallyDrop};
@@ -16,9 +16,7 @@ use super::entry::CellId;
 use super::waiting::UNFINISHED;
 use crate::grace::Phase;
 use crate::heap::in_library;
-use crate::lock;
-use crate::object::{Library, LibraryVec, REACH, coroutine_mark, locked};
-use crate::os::stack;
+use crate::object::{StackMap, coroutine_mark};
 use crate::os::tls::local;
 use crate::sync::global;
 
@@ -55,42 +53,15 @@ fn replace_current(new: Weak<Frame>) -> Weak<Frame> {
     old.map_or_else(|_| Weak::new(), ManuallyDrop::into_inner)
 }
 
-/// Frames on coroutines, each with its mark, oldest first.
-type Shard = lock::Mutex<LibraryVec<(usize, Weak<Frame>)>>;
-
-#[cfg(not(tenure_model))]
 global! {
-    static SHARDS: [Shard; 61] = [const { Shard::new(LibraryVec::new_in(Library)) }; 61];
-}
-#[cfg(tenure_model)]
-global! {
-    static SHARDS: [Shard; 1] = [Shard::new(LibraryVec::new_in(Library))];
-}
-
-fn shard_of(mark: usize) -> &'static Shard {
-    &SHARDS[mark / REACH % SHARDS.len()]
-}
-
-/// The innermost frame on the coroutine's stack that holds `here`.
-#[cold]
-fn frame_above(here: usize) -> Option<Arc<Frame>> {
-    let nearest = |address: usize| {
-        locked(shard_of(address), |frames| {
-            (frames.iter().rev())
-                .filter(|(mark, _)| mark.wrapping_sub(here) < REACH)
-                .min_by_key(|(mark, _)| *mark)
-                .cloned()
-        })
-    };
-    let (mark, frame) = nearest(here).or_else(|| nearest(here + REACH))?;
-    (!stack::has_guard_between(here, mark)).then(|| frame.upgrade())?
+    static ON_COROUTINES: StackMap<Weak<Frame>> = StackMap::new();
 }
 
 impl Frame {
     /// The latest release that began on the caller's stack, unless it is over. For normal code.
     pub(super) fn current() -> Option<Arc<Self>> {
         if let Some(here) = coroutine_mark() {
-            return frame_above(here);
+            return ON_COROUTINES.above(here, Weak::clone)?.1.upgrade();
         }
         let weak = replace_current(Weak::new());
         weak.upgrade().inspect(|_| drop(replace_current(weak)))
@@ -135,7 +106,7 @@ impl Entered {
                 outer: replace_current(weak),
             },
             Some(mark) => {
-                locked(shard_of(mark), |frames| frames.push((mark, weak)));
+                ON_COROUTINES.insert(mark, weak);
                 Home::Coroutine { mark }
             }
         };
@@ -160,9 +131,7 @@ impl Drop for Entered {
                     replace_current(current);
                 }
             }
-            Home::Coroutine { mark } => locked(shard_of(*mark), |frames| {
-                frames.retain(|(_, frame)| !is_ours(frame));
-            }),
+            Home::Coroutine { mark } => drop(ON_COROUTINES.remove(*mark, is_ours)),
         }
     }
 }

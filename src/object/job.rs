@@ -3,10 +3,10 @@
 //! A job is a tagged address and is linked through its own object, so no list allocates.
 
 use core::ptr::{self, NonNull};
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::Ordering::Relaxed;
 
 use super::header::Raw;
-use crate::sync::AtomicPtr;
+use crate::sync::{AtomicPtr, Stack};
 
 /// What is to be done, and what must hold before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -125,58 +125,34 @@ impl JobStack {
 }
 
 /// A stack of jobs that any thread or handler may push to, without waiting.
-pub(super) struct Mailbox(AtomicPtr<()>);
-
-/// No job has this address.
-const SHUT: *mut () = ptr::without_provenance_mut(STEP_MASK + 1);
+pub(super) struct Mailbox(Stack<()>);
 
 impl Mailbox {
     crate::object::const_unless_model! {
         pub(super) fn new() -> Self {
-            Self(AtomicPtr::new(ptr::null_mut()))
+            Self(Stack::new())
         }
     }
 
     /// Hands the job back if the mailbox is shut.
     pub(super) fn push(&self, job: Job) -> Result<(), Job> {
-        // Guess that it is empty. A load here would hide this push's race with `take` from loom.
-        let mut head = ptr::null_mut();
-        while head != SHUT {
-            job.link().store(head, Relaxed);
-            // ORDERING: Release pairs with the Acquire in `replace`, and shows the link
-            // and everything that the object's users did.
-            match self
-                .0
-                .compare_exchange_weak(head, job.0.as_ptr(), Release, Relaxed)
-            {
-                Ok(_) => return Ok(()),
-                Err(newer) => head = newer,
-            }
-        }
-        Err(job)
+        let is_pushed = self
+            .0
+            .push(job.0.as_ptr(), |next| job.link().store(next, Relaxed));
+        is_pushed.then_some(()).ok_or(job)
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        let head = self.0.load(Relaxed);
-        head.is_null() || head == SHUT
+        self.0.is_empty()
     }
 
     /// Takes every job, newest on top. Must not race with [`shut`](Self::shut).
     pub(super) fn take(&self) -> JobStack {
-        if self.is_empty() {
-            return JobStack::new();
-        }
-        self.replace(ptr::null_mut())
+        JobStack(NonNull::new(self.0.take()).map(Job))
     }
 
     /// Takes every job, newest on top, and refuses all later ones.
     pub(super) fn shut(&self) -> JobStack {
-        self.replace(SHUT)
-    }
-
-    fn replace(&self, head: *mut ()) -> JobStack {
-        // ORDERING: Acquire pairs with the Release in `push`.
-        let jobs = NonNull::new(self.0.swap(head, Acquire));
-        JobStack(jobs.filter(|top| top.as_ptr() != SHUT).map(Job))
+        JobStack(self.0.close().and_then(NonNull::new).map(Job))
     }
 }

@@ -10,7 +10,6 @@
 //! - Nothing here unwinds because of a user's finalizer, hook or waker.
 
 mod audit;
-mod buckets;
 mod close;
 mod create;
 mod defer;
@@ -26,6 +25,7 @@ mod nesting;
 mod queue;
 mod registry;
 mod roster;
+mod stack_map;
 mod state;
 mod teardown;
 #[cfg(all(test, not(tenure_model)))]
@@ -44,9 +44,10 @@ pub use handle::Object;
 pub(crate) use handle::{Borrow, Hold, WeakObject};
 pub(crate) use header::Payload;
 pub(crate) use library::{Library, LibraryVec, place_in_library};
-pub(crate) use nesting::{REACH, coroutine_mark, is_on_coroutine_below};
+pub(crate) use nesting::{coroutine_mark, is_on_coroutine_below};
 pub(crate) use queue::{QueueCore, run_deferred};
 pub(crate) use registry::Turn;
+pub(crate) use stack_map::StackMap;
 pub(crate) use teardown::{may_run_now, postponing};
 pub use tracker::LiveObject;
 

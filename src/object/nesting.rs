@@ -7,21 +7,18 @@
 //! | Stack | Its levels are kept in |
 //! |---|---|
 //! | the thread's own | two thread-local words, for these frames end in order and never move |
-//! | any other, and the thread's own while its bounds are unknown | a table of the process, by stack address |
+//! | any other, and the thread's own while its bounds are unknown | a [`StackMap`] of the process |
 //!
 //! # Invariants
 //!
 //! - Only normal code comes here.
-//! - Stack addresses are compared and never followed.
 //! - Whoever leaves a level takes the jobs that wait for it.
 
 use core::{hint, mem, ptr};
 
-use super::buckets::{Buckets, Keyed};
 use super::job::{Job, JobStack};
-use super::locked;
+use super::stack_map::{REACH, StackMap};
 use crate::heap::in_library;
-use crate::lock::Mutex;
 use crate::os::stack;
 use crate::os::word::thread_word;
 use crate::sync::global;
@@ -69,8 +66,7 @@ fn find_own_stack(here: usize) -> bool {
         return false;
     };
     // A level that this stack has in the table would no longer be seen.
-    let has_level = |table: &mut Table| table.iter().any(|entry| own.contains(&entry.mark));
-    if missed > 0 && SHARDS.iter().any(|shard| locked(shard, has_level)) {
+    if missed > 0 && LEVELS.has_mark_in(&own) {
         return false;
     }
     stack_low::set(ptr::without_provenance(own.start));
@@ -99,59 +95,18 @@ fn take_own_jobs() -> JobStack {
 
 /// A level that some coroutine is inside.
 struct Entry {
-    /// The stack address at which it began.
-    mark: usize,
     depth: isize,
     postponed: JobStack,
 }
 
-/// How much of a coroutine's stack may lie between one level and the next.
-pub(crate) const REACH: usize = 256 << 10;
-
-/// Levels are filed by the stretch of addresses that they began in, so a search reads two stretches.
-fn stretch_of(address: usize) -> usize {
-    address / REACH
-}
-
-impl Keyed for Entry {
-    fn key(&self) -> usize {
-        stretch_of(self.mark)
-    }
-}
-
-type Table = Buckets<Entry>;
-type Shard = Mutex<Table>;
-
-#[cfg(not(tenure_model))]
 global! {
-    static SHARDS: [Shard; 61] = [const { Mutex::new(Table::new()) }; 61];
-}
-#[cfg(tenure_model)]
-global! {
-    static SHARDS: [Shard; 1] = [Mutex::new(Table::new())];
-}
-
-fn shard_of(mark: usize) -> &'static Shard {
-    &SHARDS[stretch_of(mark) % SHARDS.len()]
-}
-
-/// Of levels with one mark, the last is the innermost.
-fn index_of(entries: &[Entry], mark: usize) -> Option<usize> {
-    entries.iter().rposition(|entry| entry.mark == mark)
+    /// Each is under the stack address at which it began.
+    static LEVELS: StackMap<Entry> = StackMap::new();
 }
 
 /// The mark and the depth of the innermost level on the coroutine's stack that holds `here`.
 fn level_above(here: usize) -> Option<(usize, isize)> {
-    let nearest = |address: usize| {
-        locked(shard_of(address), |table| {
-            (table.bucket(stretch_of(address)).iter().rev())
-                .filter(|entry| entry.mark.wrapping_sub(here) < REACH)
-                .min_by_key(|entry| entry.mark)
-                .map(|entry| (entry.mark, entry.depth))
-        })
-    };
-    (nearest(here).or_else(|| nearest(here + REACH)))
-        .filter(|&(mark, _)| !stack::has_guard_between(here, mark))
+    LEVELS.above(here, |entry| entry.depth)
 }
 
 /// An address on the coroutine's stack that lies above all finalizers that the caller sets off,
@@ -253,12 +208,9 @@ impl Position {
                 Ok(())
             }
             // With no guard page between them, the level may be another stack's, and have ended.
-            Place::Coroutine { mark } => locked(shard_of(mark), |table| {
-                let entries = table.bucket(stretch_of(mark));
-                let Some(index) = index_of(entries, mark) else {
-                    return Err(job);
-                };
-                entries[index].postponed.push(job);
+            Place::Coroutine { mark } => LEVELS.change(mark, |entry| {
+                let Some(entry) = entry else { return Err(job) };
+                entry.postponed.push(job);
                 Ok(())
             }),
         }
@@ -270,13 +222,10 @@ impl Position {
         let depth = self.depth + levels;
         match self.next {
             Place::Thread => add_own_depth(levels),
-            Place::Coroutine { mark } => locked(shard_of(mark), |table| {
-                table.push(Entry {
-                    mark,
-                    depth,
-                    postponed: JobStack::new(),
-                });
-            }),
+            Place::Coroutine { mark } => {
+                let postponed = JobStack::new();
+                LEVELS.insert(mark, Entry { depth, postponed });
+            }
         }
         Level {
             place: self.next,
@@ -300,11 +249,8 @@ impl Level {
         match self.place {
             _ if !self.is_at_limit => JobStack::new(),
             Place::Thread => take_own_jobs(),
-            Place::Coroutine { mark } => locked(shard_of(mark), |table| {
-                let entries = table.bucket(stretch_of(mark));
-                index_of(entries, mark)
-                    .map(|index| mem::take(&mut entries[index].postponed))
-                    .unwrap_or_default()
+            Place::Coroutine { mark } => LEVELS.change(mark, |entry| {
+                entry.map_or(JobStack::new(), |entry| mem::take(&mut entry.postponed))
             }),
         }
     }
@@ -320,11 +266,9 @@ impl Level {
                     false => JobStack::new(),
                 }
             }
-            Place::Coroutine { mark } => locked(shard_of(mark), |table| {
-                index_of(table.bucket(stretch_of(mark)), mark)
-                    .map(|index| table.remove(stretch_of(mark), index).postponed)
-                    .unwrap_or_default()
-            }),
+            Place::Coroutine { mark } => {
+                (LEVELS.remove(mark, |_| true)).map_or(JobStack::new(), |entry| entry.postponed)
+            }
         }
     }
 }

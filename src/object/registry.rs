@@ -8,7 +8,7 @@
 
 use core::alloc::Layout;
 use core::ptr::{self, NonNull};
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::Ordering::Relaxed;
 
 use super::audit;
 use super::error::{Refusal, Rejected};
@@ -16,7 +16,7 @@ use super::failure::{Caught, FinalizeError, FinalizerResult, guarded};
 use super::handle::Object;
 use super::state::State;
 use crate::heap::{self, in_library};
-use crate::sync::AtomicPtr;
+use crate::sync::Stack;
 
 /// When an entry runs.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -62,37 +62,28 @@ impl<V, F: FnOnce(V) -> R, R: FinalizerResult> EntryOf<V, F> {
     }
 }
 
-const SEALED: usize = 1;
-
-pub(super) struct Registry(AtomicPtr<Entry>);
+pub(super) struct Registry(Stack<Entry>);
 
 impl Registry {
     #[inline]
     pub(super) fn new() -> Self {
-        Self(AtomicPtr::new(ptr::null_mut()))
+        Self(Stack::new())
     }
 
     /// Takes the entries, and refuses any more.
     pub(super) fn seal(&self) -> Entries {
-        // ORDERING: Acquire pairs with the Release in `Object::register`, and shows the entries.
-        let newest = self.0.swap(ptr::without_provenance_mut(SEALED), Acquire);
-        if newest.addr() & SEALED != 0 {
-            audit::fail();
-        }
-        Entries(newest)
+        Entries(self.0.close().unwrap_or_else(|| audit::fail()))
     }
 
     /// Keeps a copy of `errors`. Only the finalizing thread calls this, once, before `DONE`.
     pub(super) fn set_outcome(&self, errors: &FinalizeError) {
         let copy = Box::into_raw(in_library(|| Box::new(errors.clone())));
-        let word = copy.cast::<Entry>().map_addr(|address| address | SEALED);
-        self.0.store(word, Relaxed);
+        self.0.set_note(copy.cast());
     }
 
     /// The errors of a finalization that the caller has seen to be `DONE`.
     pub(super) fn outcome(&self) -> Option<NonNull<FinalizeError>> {
-        let word = self.0.load(Relaxed);
-        NonNull::new(word.map_addr(|address| address & !SEALED).cast())
+        NonNull::new(self.0.note().cast())
     }
 
     /// # Safety
@@ -183,16 +174,10 @@ impl Object {
         // SAFETY: the block is new, and has this layout.
         unsafe { entry.cast().write(contents) };
 
-        let top = &object.header().registry.0;
-        let mut newest = top.load(Relaxed);
-        while newest.addr() & SEALED == 0 {
-            // SAFETY: the entry is ours alone until the exchange succeeds.
-            unsafe { (*entry.as_ptr()).next = newest };
-            // ORDERING: Release pairs with the Acquire in `seal`, which then sees the entry.
-            match top.compare_exchange_weak(newest, entry.as_ptr(), Release, Relaxed) {
-                Ok(_) => return Ok(()),
-                Err(newer) => newest = newer,
-            }
+        // SAFETY: the entry is ours alone until it is pushed.
+        let link = |next| unsafe { (*entry.as_ptr()).next = next };
+        if object.header().registry.0.push(entry.as_ptr(), link) {
+            return Ok(());
         }
         // SAFETY: nobody else has seen the entry.
         let contents = unsafe { EntryOf::<V, F>::take(entry) };

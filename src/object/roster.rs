@@ -9,7 +9,6 @@
 
 use core::cell::Cell;
 use core::ptr::{self, NonNull};
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::extras::Tie;
 use super::handle::Object;
@@ -17,7 +16,7 @@ use super::header::Raw;
 use super::teardown::Caller;
 use super::{Library, LibraryVec, const_unless_model, locked};
 use crate::lock::Mutex;
-use crate::sync::AtomicPtr;
+use crate::sync::Stack;
 
 /// An object's place in one roster.
 pub(super) struct Seat {
@@ -47,7 +46,7 @@ struct Newest(*const Seat);
 unsafe impl Send for Newest {}
 
 pub(super) struct Roster {
-    arrivals: AtomicPtr<Seat>,
+    arrivals: Stack<Seat>,
     seated: Mutex<Newest>,
 }
 
@@ -55,7 +54,7 @@ impl Roster {
     const_unless_model! {
         pub(super) fn new() -> Self {
             Self {
-                arrivals: AtomicPtr::new(ptr::null_mut()),
+                arrivals: Stack::new(),
                 seated: Mutex::new(Newest(ptr::null())),
             }
         }
@@ -70,24 +69,12 @@ impl Roster {
     /// The seat is new, and stays where it is until it has left.
     pub(super) unsafe fn join(&self, seat: &Seat) {
         let new = ptr::from_ref(seat).cast_mut();
-        let mut newest = self.arrivals.load(Relaxed);
-        loop {
-            seat.older.set(newest);
-            // ORDERING: Release pairs with the Acquire in `with_seated`, and shows the object.
-            match self
-                .arrivals
-                .compare_exchange_weak(newest, new, Release, Relaxed)
-            {
-                Ok(_) => return,
-                Err(newer) => newest = newer,
-            }
-        }
+        self.arrivals.push(new, |older| seat.older.set(older));
     }
 
     fn with_seated<R>(&self, body: impl FnOnce(&mut Newest) -> R) -> R {
         locked(&self.seated, |newest| {
-            // ORDERING: Acquire pairs with the Release in `join`.
-            let arrivals = self.arrivals.swap(ptr::null_mut(), Acquire);
+            let arrivals = self.arrivals.take();
             // SAFETY: seats stay until they leave, which takes the lock that we hold.
             unsafe {
                 if let Some(mut seat) = arrivals.as_ref() {

@@ -9,6 +9,9 @@
 #![allow(unused_imports, unused_macros, reason = "each build uses a part")]
 
 pub(crate) mod relaxed;
+mod stack;
+
+pub(crate) use stack::{PlainStack, Stack};
 
 #[cfg(not(tenure_model))]
 pub(crate) use core::{
