@@ -12,31 +12,24 @@
 mod audit;
 mod close;
 mod create;
-mod defer;
 mod error;
-mod exit;
 mod extras;
 mod failure;
 mod handle;
 mod header;
 mod job;
 mod library;
-mod nesting;
 mod queue;
 mod registry;
 mod roster;
-mod stack_map;
 mod state;
 mod teardown;
 #[cfg(all(test, not(tenure_model)))]
 mod tests;
-mod tracker;
 mod wait;
-mod waker;
 
 pub use close::Finalization;
 pub(crate) use create::{Draft, Plan, abandon};
-pub(crate) use defer::defer;
 pub use error::{Closed, FinalizeAllError, Refusal, Rejected, WaitError, WrongThread};
 pub(crate) use failure::{Caught, guarded};
 pub use failure::{Failure, FinalizeError, FinalizerResult, on_finalize_error};
@@ -44,12 +37,12 @@ pub use handle::Object;
 pub(crate) use handle::{Borrow, Hold, WeakObject};
 pub(crate) use header::Payload;
 pub(crate) use library::{Library, LibraryVec, place_in_library};
-pub(crate) use nesting::{coroutine_mark, is_on_coroutine_below};
 pub(crate) use queue::{QueueCore, run_deferred};
 pub(crate) use registry::Turn;
-pub(crate) use stack_map::StackMap;
-pub(crate) use teardown::{may_run_now, postponing};
-pub use tracker::LiveObject;
+pub use roster::tracker::LiveObject;
+pub(crate) use teardown::{
+    StackMap, coroutine_mark, defer, is_on_coroutine_below, may_run_now, postponing,
+};
 
 use crate::heap::in_library;
 use crate::lock::Mutex;

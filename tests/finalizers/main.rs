@@ -9,25 +9,19 @@ mod process;
 #[path = "../support/mod.rs"]
 mod support;
 
-mod cancellation;
 mod closing;
-mod conversions;
 mod coroutines;
 mod depth;
+mod endings;
 mod errors;
-mod exit;
 mod families;
-mod forks;
-mod late_drops;
+mod handles;
 mod lending;
 mod model;
-mod ownership;
 mod queues;
 mod races;
 mod scopes;
 mod stable;
 mod tracking;
-mod traits;
 mod vars;
-mod weak;
 mod witness;

@@ -19,10 +19,10 @@ mod tally;
 #[cfg(target_arch = "x86_64")]
 mod every_step;
 #[cfg(target_arch = "x86_64")]
+mod every_step_beside_sleepers;
+#[cfg(target_arch = "x86_64")]
 mod every_step_of_handles;
 mod first_call;
-#[cfg(target_arch = "x86_64")]
-mod idle_threads;
 mod no_system_calls;
 mod routing;
 mod small_stack;

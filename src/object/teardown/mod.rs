@@ -6,12 +6,20 @@
 //!   postponed, and the innermost one runs them.
 //! - An object releases its parents only after the work that it caused is done.
 
+mod defer;
+mod nesting;
+mod stack_map;
+
 use core::sync::atomic::Ordering::Relaxed;
+
+pub(crate) use defer::defer;
+use nesting::{Level, MAX_DEPTH, Position, ShallowLevel};
+pub(crate) use nesting::{coroutine_mark, is_on_coroutine_below};
+pub(crate) use stack_map::StackMap;
 
 use super::failure::{Caught, FinalizeError};
 use super::header::Raw;
 use super::job::{Job, JobStack, Step};
-use super::nesting::{Level, MAX_DEPTH, Position, ShallowLevel};
 use super::state::State;
 use super::{close, queue, wait};
 use crate::os::arch::rarely;

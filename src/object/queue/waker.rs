@@ -4,10 +4,10 @@ use core::mem;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use super::failure::guarded;
-use super::{Library, LibraryVec, locked};
 use crate::heap::in_library;
 use crate::lock::Mutex;
+use crate::object::failure::guarded;
+use crate::object::{Library, LibraryVec, locked};
 use crate::sync::{AtomicPtr, AtomicUsize};
 
 pub(super) type Waker = Box<dyn Fn() + Send + Sync>;

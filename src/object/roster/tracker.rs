@@ -5,14 +5,14 @@ use core::panic::Location;
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::{self, Acquire, Relaxed, Release};
 
-use super::close::Finalization;
-use super::error::{FinalizeAllError, Refusal};
-use super::failure::FinalizeError;
-use super::header::Raw;
-use super::roster::Roster;
-use super::state::State;
-use super::{may_block, place_in_library};
+use super::Roster;
 use crate::heap::{self, AllocError, Heap, HeapCore, in_library};
+use crate::object::close::Finalization;
+use crate::object::error::{FinalizeAllError, Refusal};
+use crate::object::failure::FinalizeError;
+use crate::object::header::Raw;
+use crate::object::state::State;
+use crate::object::{may_block, place_in_library};
 
 /// An object that has not been finalized, as [`Heap::live_objects`] found it.
 #[derive(Clone, Copy, Debug)]
@@ -29,7 +29,7 @@ pub struct LiveObject {
 }
 
 impl LiveObject {
-    pub(super) fn of(object: Raw) -> Option<Self> {
+    pub(in crate::object) fn of(object: Raw) -> Option<Self> {
         let extras = object.extras()?;
         Some(Self {
             type_name: object.type_name(),
@@ -70,7 +70,7 @@ fn existing(heap: &HeapCore) -> Option<&Roster> {
 }
 
 /// The roster of a tracked heap, made if need be.
-pub(super) fn of(heap: &HeapCore) -> Result<&Roster, AllocError> {
+pub(in crate::object) fn of(heap: &HeapCore) -> Result<&Roster, AllocError> {
     /// # Safety
     ///
     /// `roster` came from `place_in_library`, and nothing uses it again.

@@ -3,9 +3,9 @@
 use core::any::type_name;
 use core::ptr::NonNull;
 
-use super::create::abandon;
-use super::failure::{Caught, guarded};
-use super::header::Payload;
+use crate::object::create::abandon;
+use crate::object::failure::{Caught, guarded};
+use crate::object::header::Payload;
 
 /// A payload whose finalizer is the whole of it.
 struct Deferred<F>(F);

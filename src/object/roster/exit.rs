@@ -2,14 +2,14 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::error::Refusal;
-use super::extras::Tie;
-use super::failure::Caught;
-use super::handle::Object;
-use super::may_block;
-use super::roster::{Roster, Seat};
 use super::tracker::LiveObject;
+use super::{Roster, Seat};
 use crate::heap::{AllocCause, AllocError, in_library};
+use crate::object::error::Refusal;
+use crate::object::extras::Tie;
+use crate::object::failure::Caught;
+use crate::object::handle::Object;
+use crate::object::may_block;
 use crate::os::{at_process_exit, process_id, without_cancellation};
 use crate::sync::{global, plain};
 
@@ -21,11 +21,11 @@ global! {
 /// A child of `fork` that registered nothing does not even take the roster's lock.
 static REGISTRANT: plain::AtomicU32 = plain::AtomicU32::new(0);
 
-pub(super) fn roster() -> &'static Roster {
+pub(in crate::object) fn roster() -> &'static Roster {
     &AT_EXIT
 }
 
-pub(super) fn install_hook() -> Result<(), Refusal> {
+pub(in crate::object) fn install_hook() -> Result<(), Refusal> {
     may_block()?;
     if cfg!(tenure_model) {
         // A model ends, but its process goes on.

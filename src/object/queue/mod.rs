@@ -5,12 +5,15 @@
 //! - Posting takes no lock and allocates nothing.
 //! - Once a job is pushed, its object and the object's share of the queue may be gone.
 
+mod waker;
+
 use core::ptr;
 use std::sync::Arc;
 
+use waker::WakerSlot;
+
 use super::job::{Job, JobStack, Mailbox, Step};
 use super::roster::Roster;
-use super::waker::WakerSlot;
 use super::{defer, locked, may_block, teardown};
 use crate::heap::in_library;
 use crate::lock::{Bell, Mutex};

@@ -7,6 +7,9 @@
 //! - Reading and leaving happen in normal code, under the lock, after moving the arrivals over.
 //! - A seat is part of its object's block, and leaves before the finalization's claim goes.
 
+pub(super) mod exit;
+pub(super) mod tracker;
+
 use core::cell::Cell;
 use core::ptr::{self, NonNull};
 

@@ -16,9 +16,9 @@
 
 use core::{hint, mem, ptr};
 
-use super::job::{Job, JobStack};
 use super::stack_map::{REACH, StackMap};
 use crate::heap::in_library;
+use crate::object::job::{Job, JobStack};
 use crate::os::stack;
 use crate::os::word::thread_word;
 use crate::sync::global;
