@@ -14,7 +14,7 @@
 
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use crate::sync::{AtomicU64, const_unless_model};
+use crate::sync::{AtomicU64, announce_write, const_unless_model};
 
 /// The bits of a count, and its maximum.
 const BITS: usize = 4;
@@ -83,6 +83,7 @@ impl IndexSet {
         let Some((parent, word, shift)) = self.count_of(node) else {
             return;
         };
+        announce_write(word);
         let mut counts = word.load(Relaxed);
         let mut has_raised_parent = false;
         loop {
@@ -107,9 +108,12 @@ impl IndexSet {
         let Some((parent, word, shift)) = self.count_of(node) else {
             return;
         };
+        announce_write(word);
         let lower = |counts: u64| (counts >> shift & FULL != FULL).then(|| counts - (1 << shift));
         // ORDERING: Release pairs with the Acquire in `any_below`. Acquire pairs with the Release
         // in `raise` and here, so that the parent is lowered after all that came before.
+        // No model can fail without them: loom never reorders two exchanges, and a sweep's fence
+        // publishes all but a whole pin that falls between its two looks at a record.
         if word.fetch_update(AcqRel, Relaxed, lower) == Ok(1 << shift) {
             self.lower(parent);
         }

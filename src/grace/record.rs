@@ -21,7 +21,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use super::index_set::{CAPACITY, IndexSet};
 use super::{PERIOD, Ticket};
-use crate::sync::{AtomicU64, fence, global};
+use crate::sync::{AtomicU64, announce_write, fence, global};
 
 /// Values of `watch`. Any other is a sweep's mark, which is a ticket and so above these.
 const DROPPED: u64 = 0;
@@ -102,6 +102,7 @@ impl Reader {
     }
 
     fn drop_if_idle(&self, Ticket(mark): Ticket) {
+        announce_write(&self.watch);
         let set_mark = |watch| (watch != DROPPED).then_some(mark);
         if self.is_pinned() || self.watch.fetch_update(Relaxed, Relaxed, set_mark).is_err() {
             return;

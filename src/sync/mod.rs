@@ -9,9 +9,10 @@
 #![allow(unused_imports, unused_macros, reason = "each build uses a part")]
 
 pub(crate) mod relaxed;
+#[allow(clippy::duplicate_mod, reason = "see `plain`")]
 mod stack;
 
-pub(crate) use stack::{PlainStack, Stack};
+pub(crate) use stack::Stack;
 
 #[cfg(not(tenure_model))]
 pub(crate) use core::{
@@ -36,11 +37,34 @@ mod switched;
 mod weaken;
 
 /// Atomics that loom never sees. Zeroed memory is a valid value of each.
+#[path = "."]
 pub(crate) mod plain {
     pub(crate) use core::sync::atomic::{
         AtomicBool, AtomicI32, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize,
         compiler_fence, fence,
     };
+
+    #[allow(
+        clippy::duplicate_mod,
+        dead_code,
+        reason = "the same stack, on these atomics"
+    )]
+    mod stack;
+    pub(crate) use stack::Stack;
+
+    impl<T> Stack<T> {
+        pub(crate) const fn new() -> Self {
+            Self(AtomicPtr::new(core::ptr::null_mut()))
+        }
+    }
+}
+
+impl<T> Stack<T> {
+    const_unless_model! {
+        pub(crate) fn new() -> Self {
+            Self(AtomicPtr::new(core::ptr::null_mut()))
+        }
+    }
 }
 
 /// The atomics by which lanes, pages, slices and records change hands.
@@ -71,10 +95,19 @@ pub(crate) mod heap {
 #[cfg(all(tenure_model, tenure_loom_heap))]
 pub(crate) mod heap;
 
+/// Goes before a load and an exchange. loom compares a write only with the latest access, so that
+/// load would hide the exchange's race with another thread's load.
+#[inline(always)]
+pub(crate) fn announce_write(_word: &AtomicU64) {
+    #[cfg(tenure_model)]
+    _word.fetch_add(0, core::sync::atomic::Ordering::Relaxed);
+}
+
 /// Makes a constructor `const`, except in a model: loom's primitives have no such constructor.
 macro_rules! const_unless_model {
     ($vis:vis fn $name:ident() -> Self $body:block) => {
         #[cfg(not(tenure_model))]
+        #[inline]
         $vis const fn $name() -> Self $body
         #[cfg(tenure_model)]
         $vis fn $name() -> Self $body

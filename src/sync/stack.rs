@@ -12,87 +12,68 @@ use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::AtomicPtr;
-use super::plain::AtomicPtr as PlainPtr;
 
 /// In the top: the stack takes no more nodes. The other bits are its [`Stack::note`].
 const CLOSED: usize = 4;
 
-/// Defines the stack on each kind of atomic. Those of a model have no `const` constructor.
-macro_rules! stack {
-    ($(#[$attribute:meta])* $name:ident on $atomic:ident, $($constness:ident)?) => {
-        $(#[$attribute])*
-        pub(crate) struct $name<T>($atomic<T>);
+pub(crate) struct Stack<T>(pub(super) AtomicPtr<T>);
 
-        #[allow(dead_code, reason = "each kind uses a part")]
-        impl<T> $name<T> {
-            #[inline]
-            pub(crate) $($constness)? fn new() -> Self {
-                Self($atomic::new(ptr::null_mut()))
-            }
-
-            /// Returns false if the stack is closed. `link` stores the next node, or null, in
-            /// `node`, which is the caller's alone until the last such call has returned.
-            #[inline]
-            pub(crate) fn push(&self, node: *mut T, mut link: impl FnMut(*mut T)) -> bool {
-                // A model guesses, because a load would hide the race with `take` from loom.
-                let mut top = if cfg!(tenure_model) { ptr::null_mut() } else { self.0.load(Relaxed) };
-                while top.addr() & CLOSED == 0 {
-                    link(top);
-                    // ORDERING: Release pairs with the Acquire in `replace`, which then sees the
-                    // link and all that the caller did before.
-                    match self.0.compare_exchange_weak(top, node, Release, Relaxed) {
-                        Ok(_) => return true,
-                        Err(newer) => top = newer,
-                    }
-                }
-                false
-            }
-
-            #[inline]
-            pub(crate) fn is_empty(&self) -> bool {
-                let top = self.0.load(Relaxed);
-                top.is_null() || top.addr() & CLOSED != 0
-            }
-
-            /// Takes every node, and returns the newest, or null. It must not race with `close`.
-            #[inline]
-            pub(crate) fn take(&self) -> *mut T {
-                if self.is_empty() { ptr::null_mut() } else { self.replace(0) }
-            }
-
-            /// As `take`, and refuses all later nodes. Gives `None` if it was closed before.
-            pub(crate) fn close(&self) -> Option<*mut T> {
-                Some(self.replace(CLOSED)).filter(|top| top.addr() & CLOSED == 0)
-            }
-
-            fn replace(&self, top: usize) -> *mut T {
-                // ORDERING: Acquire pairs with the Release in `push`.
-                self.0.swap(ptr::without_provenance_mut(top), Acquire)
-            }
-
-            /// Keeps a pointer in a closed stack, which has no other use for its word.
-            pub(crate) fn set_note(&self, note: *mut T) {
-                self.0.store(note.map_addr(|note| note | CLOSED), Relaxed);
-            }
-
-            /// A closed stack's note, or null. The caller orders this after `set_note`.
-            #[inline]
-            pub(crate) fn note(&self) -> *mut T {
-                self.0.load(Relaxed).map_addr(|note| note & !CLOSED)
+impl<T> Stack<T> {
+    /// Returns false if the stack is closed. `link` stores the next node, or null, in `node`,
+    /// which is the caller's alone until the last such call has returned.
+    #[inline]
+    pub(crate) fn push(&self, node: *mut T, mut link: impl FnMut(*mut T)) -> bool {
+        // A model guesses, because a load would hide the race with `take` from loom.
+        let mut top = match cfg!(tenure_model) {
+            true => ptr::null_mut(),
+            false => self.0.load(Relaxed),
+        };
+        while top.addr() & CLOSED == 0 {
+            link(top);
+            // ORDERING: Release pairs with the Acquire in `replace`, which then sees the link and
+            // all that the caller did before.
+            match self.0.compare_exchange_weak(top, node, Release, Relaxed) {
+                Ok(_) => return true,
+                Err(newer) => top = newer,
             }
         }
-    };
-}
+        false
+    }
 
-#[cfg(not(tenure_model))]
-stack!(Stack on AtomicPtr, const);
-#[cfg(not(tenure_model))]
-pub(crate) use Stack as PlainStack;
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        let top = self.0.load(Relaxed);
+        top.is_null() || top.addr() & CLOSED != 0
+    }
 
-#[cfg(tenure_model)]
-stack!(Stack on AtomicPtr,);
-#[cfg(tenure_model)]
-stack! {
-    /// The same stack, for code that a model does not see.
-    PlainStack on PlainPtr, const
+    /// Takes every node, and returns the newest, or null. It must not race with `close`.
+    #[inline]
+    pub(crate) fn take(&self) -> *mut T {
+        match self.is_empty() {
+            true => ptr::null_mut(),
+            false => self.replace(ptr::null_mut()),
+        }
+    }
+
+    /// As `take`, and refuses all later nodes. Gives `None` if it was closed before.
+    pub(crate) fn close(&self) -> Option<*mut T> {
+        let top = self.replace(ptr::without_provenance_mut(CLOSED));
+        (top.addr() & CLOSED == 0).then_some(top)
+    }
+
+    fn replace(&self, top: *mut T) -> *mut T {
+        // ORDERING: Acquire pairs with the Release in `push`.
+        self.0.swap(top, Acquire)
+    }
+
+    /// Keeps a pointer in a closed stack, which has no other use for its word.
+    pub(crate) fn set_note(&self, note: *mut T) {
+        self.0.store(note.map_addr(|note| note | CLOSED), Relaxed);
+    }
+
+    /// A closed stack's note, or null. The caller orders this after `set_note`.
+    #[inline]
+    pub(crate) fn note(&self) -> *mut T {
+        self.0.load(Relaxed).map_addr(|note| note & !CLOSED)
+    }
 }
