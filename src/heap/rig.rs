@@ -115,3 +115,8 @@ pub fn finder(heap: &Heap) -> impl Fn() -> Option<Heap> + use<> {
     let (core, serial) = (heap.core(), heap.core().serial());
     move || Heap::upgrade(core, serial)
 }
+
+/// The heap that a signal scope would choose.
+pub fn heap_for_signals() -> Option<Heap> {
+    super::heap_for_signals()
+}

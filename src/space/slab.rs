@@ -13,8 +13,10 @@ use crate::sync::relaxed::Half;
 
 /// The records in the first chunk. Each later chunk has twice as many.
 pub(crate) const FIRST_CHUNK: u32 = 64;
-/// So every index fits in 26 bits.
 const CHUNKS: usize = 20;
+
+/// Every index, and its successor, fits in this many bits.
+pub(crate) const INDEX_BITS: u32 = CHUNKS as u32 + FIRST_CHUNK.ilog2();
 
 /// A record's place in its slab.
 pub(crate) struct Place {

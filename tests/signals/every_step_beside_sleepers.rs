@@ -1,7 +1,8 @@
-//! Threads that once used the library and now sleep add no instructions to another's calls.
+//! Sleeping threads and their heaps add no instructions to another thread's calls, and a handler
+//! may interrupt the steps that see to that.
 
-use std::sync::OnceLock;
 use std::sync::mpsc::Sender;
+use std::sync::{Mutex, OnceLock};
 use std::thread;
 use std::time::Duration;
 
@@ -92,6 +93,65 @@ fn a_dropped_readers_pin_holds_for_a_handler_at_any_step() {
             assert_pinned();
             drop(guard);
             epoch::barrier(PATIENCE).unwrap();
+        });
+    });
+}
+
+fn for_signals(shared: bool) -> Heap {
+    let builder = Heap::builder().for_signals(true).shared(shared);
+    builder.build().unwrap()
+}
+
+#[test]
+fn heaps_for_signals_slow_no_scope_whether_they_live_or_have_gone() {
+    in_child(|| {
+        let scope = || stepper::count(|| signal::scope(|| ()));
+        // A scope's cost after each change, since none may leave it a search.
+        let measure = || {
+            [true, false].map(|shared| {
+                let [oldest, middle, newest] = [(); 3].map(|()| for_signals(shared));
+                let after_building = scope();
+                drop((middle, newest));
+                let after_dropping = scope();
+                drop(oldest);
+                after_building.max(after_dropping).max(scope())
+            })
+        };
+        let _first = for_signals(true);
+        measure();
+        let before = measure();
+        let assert_flat = |after: [usize; 2]| {
+            let is_flat = |kind: usize| after[kind] < before[kind] + 200;
+            assert!(is_flat(0) && is_flat(1), "{before:?} {after:?}");
+        };
+        let others = Vec::from_iter((0..200).map(|_| then_sleep(|| for_signals(false))));
+        let shared = Vec::from_iter((0..200).map(|_| for_signals(true)));
+        assert_flat(measure());
+        drop((others, shared));
+        assert_flat(measure());
+    });
+}
+
+#[test]
+fn a_heap_for_signals_can_come_and_go_under_a_handler_that_drops_its_neighbour() {
+    static NEIGHBOUR: Mutex<Option<Heap>> = Mutex::new(None);
+
+    fn replace_the_neighbour() {
+        drop(NEIGHBOUR.lock().unwrap().take());
+        assert!(signal::scope(Heap::current) != *Heap::standard());
+        *NEIGHBOUR.lock().unwrap() = Some(for_signals(true));
+    }
+
+    in_child(|| {
+        let oldest = for_signals(true);
+        replace_the_neighbour();
+        let come_and_go = || drop(for_signals(true));
+        come_and_go();
+        interrupt_everywhere(come_and_go, replace_the_neighbour, |()| {
+            let neighbour = NEIGHBOUR.lock().unwrap().take();
+            assert!(Some(signal::scope(Heap::current)) == neighbour);
+            drop(neighbour);
+            assert!(signal::scope(Heap::current) == oldest);
         });
     });
 }

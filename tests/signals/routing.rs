@@ -66,6 +66,25 @@ fn an_unshared_signal_heap_comes_first_on_its_own_thread_only() {
 }
 
 #[test]
+fn the_next_signal_heap_serves_when_another_thread_ends_the_newest() {
+    in_child(|| {
+        let shared = for_signals(true);
+        let mut heaps = vec![for_signals(false), for_signals(false), for_signals(false)];
+        while let Some(newest) = heaps.pop() {
+            assert_routed_to(&newest);
+            // This takes the record that the other has left.
+            let replace = move || {
+                // SAFETY: the heap has no live block.
+                assert!(unsafe { newest.destroy() }.is_ok());
+                for_signals(false)
+            };
+            std::mem::forget(thread::spawn(replace).join().unwrap());
+        }
+        assert_routed_to(&shared);
+    });
+}
+
+#[test]
 fn scope_in_names_the_heap_and_the_default_comes_back() {
     in_child(|| {
         let (_routed, chosen, entered) = (

@@ -9,6 +9,7 @@
 
 mod an_arenas_reset;
 mod destroying;
+mod heaps_for_signals;
 mod remote_frees;
 mod slices_and_records;
 mod taking_a_lane;

@@ -5,7 +5,7 @@ use core::ptr::{self, NonNull};
 
 use super::builder::HeapBuilder;
 use super::heap::Heap;
-use super::{for_signals, standard};
+use super::standard;
 use crate::heap::backing;
 use crate::heap::base::error::{AllocCause, AllocError, HeapError};
 use crate::heap::base::options::{Growth, Location};
@@ -13,6 +13,7 @@ use crate::heap::bump::cursors::Cursors;
 use crate::heap::meta::builtin;
 use crate::heap::meta::config::Config;
 use crate::heap::meta::heap::{HEAPS, HeapCore};
+use crate::heap::meta::offers;
 use crate::heap::meta::page::Page;
 use crate::heap::ownership::relief;
 use crate::heap::page::records;
@@ -242,7 +243,7 @@ impl Plan {
             records::reserve(core, core.budget.held() / SLICE + SIGNAL_CALLS)?;
         }
         if self.config.for_signals {
-            for_signals::offer_for_signals(core);
+            offers::offer(core);
         }
         Ok(())
     }

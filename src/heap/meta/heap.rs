@@ -19,6 +19,7 @@ use super::config::Config;
 use super::counts::{LiveCounts, Refcounts};
 use super::extension::Extension;
 use super::lane::LaneSet;
+use super::offers::Offer;
 use super::page::PageSet;
 use crate::heap::base::options::{Checks, Growth};
 use crate::os::checker;
@@ -84,10 +85,8 @@ pub(crate) struct HeapCore {
     is_tracked: Flag,
     /// Whether `validate` has reported damage.
     pub(crate) is_known_corrupt: Flag,
-    /// Whether this is a heap for signals, and whether the record is on their list.
+    /// Whether this is a heap for signals.
     pub(crate) serves_signals: Flag,
-    pub(crate) is_signal_listed: Flag,
-    pub(crate) next_for_signals: Link<HeapCore>,
     place: Place,
 
     // What follows is written often, so the line above stays shared.
@@ -101,6 +100,7 @@ pub(crate) struct HeapCore {
     pub(crate) countdown: plain::AtomicU64,
     pub(crate) is_unswept: plain::AtomicBool,
     pub(crate) next_unswept: Link<HeapCore>,
+    pub(super) offer: Offer,
     pub(crate) budget: Budget,
     pub(crate) bump: Bump,
     extension: Extension,
@@ -132,8 +132,6 @@ impl HeapCore {
             is_tracked: Flag::zero(),
             is_known_corrupt: Flag::zero(),
             serves_signals: Flag::zero(),
-            is_signal_listed: Flag::zero(),
-            next_for_signals: Link::none(),
             place: Place::none(),
             refs: Refcounts::with_one_handle(),
             live: LiveCounts::new(),
@@ -144,6 +142,7 @@ impl HeapCore {
             countdown: plain::AtomicU64::new(0),
             is_unswept: plain::AtomicBool::new(false),
             next_unswept: Link::none(),
+            offer: Offer::new(),
             budget: Budget::new(),
             bump: Bump::new(),
             extension: Extension::new(),

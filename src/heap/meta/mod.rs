@@ -9,5 +9,6 @@ pub(super) mod counts;
 pub(super) mod extension;
 pub(super) mod heap;
 pub(super) mod lane;
+pub(super) mod offers;
 pub(super) mod page;
 pub(super) mod page_state;

@@ -7,6 +7,7 @@ use crate::heap::backing;
 use crate::heap::meta::activity::VISITS;
 use crate::heap::meta::counts::DESTROY_WAITS;
 use crate::heap::meta::heap::{HeapCore, Stage};
+use crate::heap::meta::offers;
 use crate::heap::ownership::wait::{self, Backoff};
 use crate::heap::ownership::{refcount, sweep};
 
@@ -29,6 +30,7 @@ pub(crate) unsafe fn try_destroy(heap: &'static HeapCore) -> bool {
         heap.refs.handles.store(1, Release);
         return false;
     }
+    offers::withdraw(heap);
     heap.advance(Stage::Orphaned);
     // SAFETY: the handles' pin is ours now, and the caller gives up the blocks. A heap with an
     // area has no lane in use, so its pages close at once.

@@ -9,7 +9,7 @@
 
 use core::alloc::Layout;
 use core::ptr::{self, NonNull};
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::Ordering::Relaxed;
 
 use super::free::free_block;
 use super::lookup::Found;
@@ -22,7 +22,7 @@ use crate::heap::meta::builtin::LIBRARY;
 use crate::heap::meta::heap::HeapCore;
 use crate::heap::ownership::refcount;
 use crate::scope::Scope;
-use crate::sync::{self, AtomicPtr, const_unless_model, plain};
+use crate::sync::{self, Stack, const_unless_model, plain};
 
 /// A batch is this many blocks, or this many bytes.
 const BATCH_BLOCKS: usize = 256;
@@ -47,7 +47,7 @@ struct Node {
 }
 
 struct List {
-    top: AtomicPtr<Link>,
+    top: Stack<Link>,
     /// What has been retired and not yet freed.
     count: plain::AtomicUsize,
     bytes: plain::AtomicUsize,
@@ -138,7 +138,7 @@ impl List {
     const_unless_model! {
         fn new() -> Self {
             Self {
-                top: AtomicPtr::new(END),
+                top: Stack::new(),
                 count: plain::AtomicUsize::new(0),
                 bytes: plain::AtomicUsize::new(0),
                 gathered: plain::AtomicUsize::new(0),
@@ -156,20 +156,16 @@ impl List {
         self.count.fetch_add(1, Relaxed);
         self.bytes.fetch_add(bytes, Relaxed);
         self.gathered.fetch_add(weight(heap, bytes), Relaxed);
-        // ORDERING: Release pairs with the Acquire in `take`, which then sees the link, and that
-        // the block was unlinked from wherever readers found it.
-        let _ = self.top.fetch_update(Release, Relaxed, |next| {
-            // SAFETY: the link is ours until the exchange succeeds.
+        self.top.push(tagged, |next| {
+            let next = if next.is_null() { END } else { next };
+            // SAFETY: the link is ours until it is pushed.
             unsafe { untagged(tagged).write(Link { next }) };
-            Some(tagged)
         });
         self.reclaim_if_due();
     }
 
     fn take(&self) -> Option<Chain> {
-        // ORDERING: Acquire pairs with the Release in `push`. No model can fail without it, because
-        // the scan's fence also comes between this and the first use of a link.
-        (self.top.load(Relaxed) != END).then(|| Chain(self.top.swap(END, Acquire)))
+        NonNull::new(self.top.take()).map(|top| Chain(top.as_ptr()))
     }
 
     /// A real-time scope is spared the pause.

@@ -3,23 +3,24 @@
 //! The last handle sweeps the heap, and no thread gets a lane of it afterwards. From
 //! then on each free goes straight to its page, and the last page ends the heap.
 
+use core::mem;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use core::{mem, ptr};
 
 use super::{roster, sweep};
 use crate::heap::backing;
 use crate::heap::meta::counts::DESTROY_WAITS;
 use crate::heap::meta::heap::{HEAPS, HeapCore, Stage};
+use crate::heap::meta::offers;
 use crate::heap::page::records;
 use crate::os::barrier;
 use crate::scope::Scope;
 use crate::space;
 use crate::sync::heap::note_write;
-use crate::sync::plain::AtomicPtr;
+use crate::sync::plain::Stack;
 use crate::sync::relaxed::{Address, raw};
 
 /// Pinned heaps whose last sweep was cut short by a real-time scope.
-static UNSWEPT: AtomicPtr<HeapCore> = AtomicPtr::new(ptr::null_mut());
+static UNSWEPT: Stack<HeapCore> = Stack::new();
 
 /// Frees the retired blocks that no reader holds back, within what a heap promises about system calls.
 pub(crate) type Reclaimer = fn(&HeapCore);
@@ -56,6 +57,7 @@ unsafe fn orphan(heap: &'static HeapCore) {
     if heap.refs.has_retired() && Scope::current().is_normal() {
         reclaim_retired(heap);
     }
+    offers::withdraw(heap);
     heap.advance(Stage::Orphaned);
     // SAFETY: the heap has lost its last handle, whose pin is the caller's.
     unsafe {
@@ -80,13 +82,9 @@ pub(crate) unsafe fn last_sweep(heap: &'static HeapCore) {
         // SAFETY: the caller gives up a pin.
         return unsafe { unpin(heap) };
     }
-    // ORDERING: Release pairs with the Acquire in `catch_up`, which then sees the link.
-    // No model checks it, because the heap's models have no real-time scope.
-    let _ = UNSWEPT.fetch_update(Release, Relaxed, |top| {
-        // SAFETY: records are never unmapped.
-        heap.next_unswept.set(unsafe { top.as_ref() });
-        Some(raw(Some(heap)))
-    });
+    // SAFETY: records are never unmapped.
+    let link = |next: *mut HeapCore| heap.next_unswept.set(unsafe { next.as_ref() });
+    UNSWEPT.push(raw(Some(heap)), link);
 }
 
 /// Runs `body`, which uses pages but has no handle and no block, unless the heap has been destroyed.
@@ -188,19 +186,15 @@ pub(crate) fn catch_up() {
     if !Scope::current().is_normal() {
         return;
     }
-    if !UNSWEPT.load(Relaxed).is_null() {
-        // ORDERING: Acquire pairs with the Release in `last_sweep`. No model checks it, because
-        // the heap's models have no real-time scope, and so never fill the list.
-        // SAFETY: records are never unmapped.
-        let mut next = unsafe { UNSWEPT.swap(ptr::null_mut(), Acquire).as_ref() };
-        while let Some(heap) = next {
-            next = heap.next_unswept.get();
-            // ORDERING: Release pairs with the swap in `last_sweep`, which may then write the link.
-            // No model checks it, because none fills the list.
-            heap.is_unswept.store(false, Release);
-            // SAFETY: the list held a pin.
-            unsafe { last_sweep(heap) };
-        }
+    // SAFETY: records are never unmapped.
+    let mut next = unsafe { UNSWEPT.take().as_ref() };
+    while let Some(heap) = next {
+        next = heap.next_unswept.get();
+        // ORDERING: Release pairs with the swap in `last_sweep`, which may then write the link.
+        // No model checks it, because none fills the list.
+        heap.is_unswept.store(false, Release);
+        // SAFETY: the list held a pin.
+        unsafe { last_sweep(heap) };
     }
     space::catch_up();
 }
