@@ -30,19 +30,29 @@ pub(crate) fn map_aligned(bytes: usize, align: usize) -> Option<NonNull<u8>> {
     }
 }
 
+/// Why [`map_within`] failed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Shortage {
+    OfMemory,
+    InWindow,
+}
+
 /// Maps zeroed memory inside `window`, trying each multiple of `step` from the top.
-pub(crate) fn map_within(window: Range<usize>, bytes: usize, step: usize) -> Option<NonNull<u8>> {
-    let mut hint = window.end.checked_sub(bytes)? / step * step;
-    while hint >= window.start {
-        let start = sys::map(hint, bytes)?;
-        if start.addr().get() == hint {
-            return Some(start);
+pub(crate) fn map_within(
+    window: Range<usize>,
+    bytes: usize,
+    step: usize,
+) -> Result<NonNull<u8>, Shortage> {
+    let top = window.end.checked_sub(bytes).ok_or(Shortage::InWindow)?;
+    for hint in (window.start.div_ceil(step)..=top / step).rev() {
+        let start = sys::map(hint * step, bytes).ok_or(Shortage::OfMemory)?;
+        if start.addr().get() == hint * step {
+            return Ok(start);
         }
         // SAFETY: this is the mapping just made.
         unsafe { unmap(start, bytes) };
-        hint = hint.checked_sub(step)?;
     }
-    None
+    Err(Shortage::InWindow)
 }
 
 /// Removes a mapping.
@@ -51,36 +61,54 @@ pub(crate) fn map_within(window: Range<usize>, bytes: usize, step: usize) -> Opt
 ///
 /// The range is whole pages that this module mapped, and nothing uses them again.
 pub(crate) unsafe fn unmap(start: NonNull<u8>, bytes: usize) {
-    if bytes > 0 {
-        checker::tell(Event::Allowed(span(start.as_ptr(), bytes)));
-        // SAFETY: the caller gives the range up.
-        unsafe { sys::unmap(start, bytes) };
-    }
+    // SAFETY: the caller gives the range up.
+    let _ = bytes > 0 && unsafe { try_unmap(start, bytes) };
+}
+
+/// Like [`unmap`], and returns whether it did. To split a mapping can exceed the system's count of them.
+///
+/// # Safety
+///
+/// As for [`unmap`], if it succeeds.
+#[must_use]
+pub(crate) unsafe fn try_unmap(start: NonNull<u8>, bytes: usize) -> bool {
+    checker::tell(Event::Allowed(span(start.as_ptr(), bytes)));
+    // SAFETY: the caller gives the range up.
+    unsafe { sys::unmap(start, bytes) }
+}
+
+/// Whether the system would map this much more.
+pub(crate) fn has_room_for(bytes: usize) -> bool {
+    // SAFETY: this is the mapping just made.
+    (sys::map(0, bytes).inspect(|&start| unsafe { unmap(start, bytes) })).is_some()
 }
 
 /// Returns pages to the system, and knows whether that zeroes them.
 ///
 /// Some emulators and sandboxes report success and do nothing. A sandbox can start
 /// at any time and on any thread, so each series of purges has a probe of its own.
-#[derive(Clone, Copy)]
 pub(crate) struct Purger {
-    is_proven: bool,
+    is_proven: Option<bool>,
 }
 
 impl Purger {
+    pub(crate) fn new() -> Self {
+        Self { is_proven: None }
+    }
+
     /// Writes to a scratch page, purges it, and reads it back.
-    pub(crate) fn probe() -> Self {
-        let (unproven, bytes) = (Self { is_proven: false }, page_size());
+    fn probe() -> bool {
+        let bytes = page_size();
         let Some(page) = sys::map(0, bytes) else {
-            return unproven;
+            return false;
         };
         // SAFETY: the page was just mapped, and nobody else has seen it.
         unsafe {
             page.write_volatile(1);
-            let _the_page_tells = unproven.purge(page, bytes);
+            let _the_page_tells = sys::purge(page, bytes);
             let is_proven = page.read_volatile() == 0;
             unmap(page, bytes);
-            Self { is_proven }
+            is_proven
         }
     }
 
@@ -90,9 +118,12 @@ impl Purger {
     ///
     /// The range is whole pages that this module mapped, whose contents nobody needs.
     #[must_use]
-    pub(crate) unsafe fn purge(self, start: NonNull<u8>, bytes: usize) -> bool {
+    pub(crate) unsafe fn purge(&mut self, start: NonNull<u8>, bytes: usize) -> bool {
+        if self.is_proven.is_none() {
+            self.is_proven = Some(Self::probe());
+        }
         // SAFETY: the caller's conditions are the same.
-        (unsafe { sys::purge(start, bytes) }) && self.is_proven
+        (unsafe { sys::purge(start, bytes) }) && self.is_proven == Some(true)
     }
 }
 

@@ -5,7 +5,7 @@
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::{Run, SLICE, map};
+use super::{Run, SLICE, map, zone};
 use crate::os::checker::{self, Event, span};
 use crate::os::memory;
 use crate::sync::plain::{AtomicBool, AtomicPtr, AtomicUsize};
@@ -45,17 +45,14 @@ struct Waiting {
 
 static WAITING: AtomicPtr<Waiting> = AtomicPtr::new(ptr::null_mut());
 
-fn mapped_bytes(run: Run) -> usize {
-    run.bytes().next_multiple_of(memory::page_size())
-}
-
 /// # Safety
 ///
 /// The caller owns the run, which is a whole mapping, and does not use it again.
 pub(super) unsafe fn unmap(run: Run) {
     map::depart();
     // SAFETY: the caller gives the mapping up.
-    unsafe { memory::unmap(run.start, mapped_bytes(run)) };
+    unsafe { memory::unmap(run.start, zone::mapped_bytes(run.slices)) };
+    zone::note_unmapped(run.start);
 }
 
 /// Leaves the system call to [`unmap_waiting`].
@@ -64,7 +61,7 @@ pub(super) unsafe fn unmap(run: Run) {
 ///
 /// As for [`unmap`].
 pub(super) unsafe fn unmap_later(run: Run) {
-    let (waiting, bytes) = (run.start.cast::<Waiting>(), mapped_bytes(run));
+    let (waiting, bytes) = (run.start.cast::<Waiting>(), zone::mapped_bytes(run.slices));
     let note = span(run.start.as_ptr(), size_of::<Waiting>());
     checker::tell(Event::Allowed(note));
     // ORDERING: Release pairs with the Acquire in `unmap_waiting`, which reads the note.
@@ -75,9 +72,10 @@ pub(super) unsafe fn unmap_later(run: Run) {
     });
 }
 
-pub(super) fn unmap_waiting() {
+/// Returns whether there were any.
+pub(super) fn unmap_waiting() -> bool {
     if WAITING.load(Relaxed).is_null() {
-        return;
+        return false;
     }
     // ORDERING: Acquire pairs with the Release in `unmap_later`.
     let mut next = WAITING.swap(ptr::null_mut(), Acquire);
@@ -89,5 +87,7 @@ pub(super) fn unmap_waiting() {
             memory::unmap(mapping.cast(), waiting.bytes);
             next = waiting.next;
         }
+        zone::note_unmapped(mapping.cast());
     }
+    true
 }

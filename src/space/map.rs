@@ -1,7 +1,8 @@
 //! The page map: from any address to the entry of its slice.
 //!
-//! A root in static memory points at leaves, each of which covers 512 MiB. Leaves
-//! are never unmapped. What entries hold is the heap layer's affair.
+//! A root in static memory points at leaves, each of which covers 1 GiB. That makes the two
+//! about the same size, and their sum least, for `mlockall` makes all of both resident.
+//! Leaves are never unmapped. What entries hold is the heap layer's affair.
 //!
 //! No model can check the root, for a leaf is mapped once in a process and not once in an execution.
 //! Nor can one check `DEPARTURES`, for loom does not see the system reuse an address. ThreadSanitizer does.
@@ -16,8 +17,10 @@ use crate::sync::relaxed::{Address, Flag, Word};
 
 /// No block lies above these.
 pub(crate) const ADDRESS_BITS: u32 = 48;
-const LEAF_BITS: u32 = 29;
-const LEAVES: usize = 1 << (ADDRESS_BITS - LEAF_BITS);
+/// On x86-64 the upper half of those is the kernel's.
+const MAPPED_BITS: u32 = ADDRESS_BITS - cfg!(target_arch = "x86_64") as u32;
+const LEAF_BITS: u32 = 30;
+const LEAVES: usize = 1 << (MAPPED_BITS - LEAF_BITS);
 const LEAF_SLICES: usize = (1 << LEAF_BITS) / SLICE;
 
 /// What a `free` needs first about a slice.

@@ -1,24 +1,31 @@
 //! The address space that all heaps share, in slices of 16 KiB.
 //!
 //! Everything here is lock-free and may be called from any handler. Inside a
-//! signal or real-time scope, [`release`] makes no system call.
+//! signal or real-time scope, [`release`] makes no system call. A handler's stack is small, so
+//! these files prefer loops to chains of adapters, whose frames add up in an unoptimized build.
 
+mod hint;
 mod huge;
+mod list;
 pub(crate) mod map;
 mod purge;
 mod region;
 pub(crate) mod slab;
+#[cfg(all(test, not(tenure_model)))]
+mod tests;
 mod zone;
 
 use core::ptr::NonNull;
 
+use crate::os::memory;
 use crate::scope::Scope;
 pub use huge::{allow_own_mappings, set_mapping_threshold};
+pub(crate) use list::RegionList;
 pub(crate) use purge::idle_bytes;
 pub use purge::keep_idle;
 #[cfg(all(tenure_model, tenure_loom_heap))]
 pub(crate) use purge::slices_in_use;
-pub(crate) use region::{Region, RegionList};
+pub(crate) use region::Region;
 pub(crate) use zone::Zone;
 
 /// The unit of address space, in bytes. Each slice is aligned to its size.
@@ -64,19 +71,78 @@ pub(crate) enum Return {
     InParts,
 }
 
-/// Takes a run of `slices`, which is above zero.
+/// Takes a run of `slices`, which is above zero, from the zone or its fallback.
 pub(crate) fn claim(zone: Zone, slices: usize, comes_back: Return) -> Option<Run> {
-    if huge::is_wanted(slices) && comes_back == Return::Whole {
-        let mapping = zone.map(slices).map(|run| Run { slices, ..run });
+    let wants_mapping = huge::is_wanted(slices) && comes_back == Return::Whole;
+    loop {
+        let mut run = if wants_mapping {
+            map_alone(zone, slices)
+        } else {
+            None
+        };
         // A low threshold can use up the system's count of mappings.
-        if mapping.is_some() || slices * SLICE > huge::HIGHEST_THRESHOLD {
-            return mapping;
+        if run.is_none() && (!wants_mapping || slices * SLICE <= huge::HIGHEST_THRESHOLD) {
+            run = claim_from_regions(zone, slices);
+        }
+        if run.is_some() || !make_room(zone, slices) {
+            return run;
         }
     }
-    zone.claim(slices).map(|(run, newly_dirty)| {
+}
+
+fn map_alone(zone: Zone, slices: usize) -> Option<Run> {
+    for zone in zone.and_fallback() {
+        if let Some(mapping) = zone.map(slices) {
+            return Some(Run { slices, ..mapping });
+        }
+    }
+    None
+}
+
+fn claim_from_regions(zone: Zone, slices: usize) -> Option<Run> {
+    let mut claimed = claim_idle(zone, slices);
+    for zone in zone.and_fallback() {
+        if claimed.is_none() {
+            claimed = zone.claim(slices);
+        }
+    }
+    claimed.map(|(run, newly_dirty)| {
         purge::note_claim(slices, newly_dirty);
         run
     })
+}
+
+/// The two zones without a location differ only in how memory becomes resident.
+/// So the idle slices of either are better than fresh ones.
+fn claim_idle(zone: Zone, slices: usize) -> Option<(Run, usize)> {
+    // What is idle depends on earlier executions, which loom cannot replay.
+    let shares_idle = matches!(zone, Zone::Anywhere | Zone::Dense) && !cfg!(tenure_loom_heap);
+    if shares_idle && idle_bytes() >= slices * SLICE {
+        for zone in zone.and_fallback() {
+            if let Some(claimed) = zone.claim_idle(slices) {
+                return Some(claimed);
+            }
+        }
+    }
+    None
+}
+
+/// Unmaps free slices, if that could let the system map this many. Returns whether it unmapped any.
+#[cold]
+fn make_room(zone: Zone, slices: usize) -> bool {
+    /// Beside a mapping go its part of the page map, and what aligning it takes.
+    const SPARE_SLICES: usize = (4 << 20) / SLICE;
+    let free = zone::mapped_slices().saturating_sub(purge::slices_in_use());
+    let mut returned = region::Returned::default();
+    if zone.is_full(slices) {
+        for zone in zone.and_fallback() {
+            returned += zone.unmap_free_regions();
+        }
+    } else if slices <= free || memory::has_room_for((slices - free) * SLICE) {
+        returned = Zone::unmap_holes(slices + SPARE_SLICES);
+    }
+    purge::note_purged(returned.dirty);
+    huge::unmap_waiting() || returned.unmapped > 0
 }
 
 /// Gives a run back.
@@ -99,14 +165,15 @@ pub(crate) unsafe fn release(run: Run) {
         }
     }
     if may_call_system {
-        catch_up();
+        huge::unmap_waiting();
+        purge::if_due(run.slices);
     }
 }
 
 /// Makes the system calls that are due.
 pub(crate) fn catch_up() {
     huge::unmap_waiting();
-    purge::if_due();
+    purge::if_due(0);
 }
 
 /// Returns every free slice to the system.

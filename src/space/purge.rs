@@ -3,18 +3,20 @@
 //! A free slice that is still resident is *idle*. Idle slices save page faults,
 //! so some are kept: never more than [`bound`], and, while pages come and go,
 //! none that stayed idle for a whole [`DELAY_MILLIS`]. The bound rises for a
-//! program that at once takes back what the bound made it give up.
+//! program that at once takes back what the bound made it give up, and falls when a burst ends.
 //! [`keep_idle`] replaces the rise and the delay with a figure of the program's.
 
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::SLICE;
+use super::region::Keep;
 use super::zone::Zone;
 use crate::os;
 use crate::sync::plain::{AtomicU64, AtomicUsize};
 use crate::sync::relaxed::{Flag, Word};
 
 const KEPT_SLICES: usize = (32 << 20) / SLICE;
+/// The bound may rise by this much, or by as much as is in use.
 const MOST_EARNED_SLICES: usize = (96 << 20) / SLICE;
 const DELAY_MILLIS: u64 = 1000;
 
@@ -23,8 +25,6 @@ struct Counts {
     in_use: AtomicUsize,
     /// The slices that are in use or idle.
     dirty: AtomicUsize,
-    /// The fewest idle slices since `period_start`.
-    least_idle: Word,
     /// The idle slices that the last purge could not return, so as not to try at every release.
     stuck: Word,
     /// What the bound has purged, less what has been taken back, and when it last did.
@@ -41,7 +41,6 @@ struct Counts {
 static COUNTS: Counts = Counts {
     in_use: AtomicUsize::new(0),
     dirty: AtomicUsize::new(0),
-    least_idle: Word::zero(),
     stuck: Word::zero(),
     given_up: Word::zero(),
     given_up_at: AtomicU64::new(0),
@@ -75,7 +74,11 @@ pub(crate) fn slices_in_use() -> usize {
 }
 
 fn bound() -> usize {
-    (COUNTS.base.load(Relaxed) + COUNTS.earned.get()).max(slices_in_use() / 4)
+    (COUNTS.base.load(Relaxed) + earned_with(0)).max(slices_in_use() / 4)
+}
+
+fn earned_with(more: usize) -> usize {
+    (COUNTS.earned.get() + more).min(slices_in_use().max(MOST_EARNED_SLICES))
 }
 
 fn lately_given_up() -> usize {
@@ -92,32 +95,43 @@ pub(super) fn note_claim(slices: usize, newly_dirty: usize) {
         let given_up = lately_given_up();
         let taken_back = given_up.min(newly_dirty);
         COUNTS.given_up.set(given_up - taken_back);
-        (COUNTS.earned).set((COUNTS.earned.get() + taken_back).min(MOST_EARNED_SLICES));
+        COUNTS.earned.set(earned_with(taken_back));
     }
-    COUNTS.least_idle.set(COUNTS.least_idle.get().min(idle()));
 }
 
 pub(super) fn note_release(slices: usize) {
     COUNTS.in_use.fetch_sub(slices, Relaxed);
 }
 
-/// Purges what is over the bound or past the delay.
-pub(super) fn if_due() {
+pub(super) fn note_purged(slices: usize) {
+    COUNTS.dirty.fetch_sub(slices, Relaxed);
+}
+
+/// Purges what is over the bound or past the delay, after a release of `just_freed` slices.
+pub(super) fn if_due(just_freed: usize) {
     if idle() > bound() + COUNTS.stuck.get() {
-        let given_up = lately_given_up() + down_to(bound() / 2);
+        let mut given_up = lately_given_up();
+        // To keep a part of so large a burst would save little, and it may be the program's last.
+        if given_up > KEPT_SLICES + MOST_EARNED_SLICES {
+            COUNTS.earned.set(0);
+        }
+        // The margin spreads the cost of a pass over many releases.
+        let margin = (bound() / 8).max(COUNTS.base.load(Relaxed) / 2);
+        given_up += down_to(bound().saturating_sub(margin));
         if !COUNTS.is_chosen.get() {
             COUNTS.given_up.set(given_up);
             COUNTS.given_up_at.store(os::coarse_millis(), Relaxed);
         }
     }
     let (now, start) = (os::coarse_millis(), COUNTS.period_start.load(Relaxed));
-    if now >= start + DELAY_MILLIS && COUNTS.period_start.swap(now, Relaxed) == start {
-        let unneeded = COUNTS.least_idle.get();
-        if unneeded > 0 && !COUNTS.is_chosen.get() {
-            down_to(idle().saturating_sub(unneeded));
+    let is_due = now >= start + DELAY_MILLIS && !COUNTS.is_chosen.get();
+    if is_due && COUNTS.period_start.swap(now, Relaxed) == start && idle() > 0 {
+        let mut unneeded = purge(Keep::Recent);
+        // Then nothing else has been released for a whole delay, or a new period would have begun.
+        if start != 0 && now >= start + 2 * DELAY_MILLIS {
+            unneeded += down_to(just_freed);
         }
         (COUNTS.earned).set(COUNTS.earned.get().saturating_sub(unneeded));
-        COUNTS.least_idle.set(idle());
     }
 }
 
@@ -129,22 +143,23 @@ pub(super) fn all() {
 }
 
 /// Purges all but `kept` idle slices, keeping those that are likely to be claimed first. Returns how many.
-#[cold]
 fn down_to(kept: usize) -> usize {
-    // What is due depends on the clock and on earlier executions, which loom cannot replay.
-    if cfg!(tenure_loom_heap) {
-        return 0;
-    }
     let wanted = idle().saturating_sub(kept);
+    let purged = purge(Keep::First(kept));
+    let left = idle().saturating_sub(kept);
+    COUNTS.stuck.set(wanted.saturating_sub(purged).min(left));
+    purged
+}
+
+#[cold]
+fn purge(keep: Keep) -> usize {
     let mut purged = 0;
-    Zone::purge_beyond(kept, |slices| {
-        COUNTS.dirty.fetch_sub(slices, Relaxed);
-        purged += slices;
-    });
-    let left = idle();
-    COUNTS
-        .stuck
-        .set(wanted.saturating_sub(purged).min(left.saturating_sub(kept)));
-    COUNTS.least_idle.set(COUNTS.least_idle.get().min(left));
+    // What is due depends on the clock and on earlier executions, which loom cannot replay.
+    if !cfg!(tenure_loom_heap) {
+        Zone::purge(keep, |slices| {
+            note_purged(slices);
+            purged += slices;
+        });
+    }
     purged
 }

@@ -4,24 +4,27 @@
 //!
 //! - Whoever set a slice's `used` bit owns the slice, and alone changes its `dirty` bit.
 //! - A slice whose `dirty` bit is clear reads as zero.
-//! - The `used` bits past the region's end are set.
+//! - The `used` bits past the region's end are set, and so are those of slices that it has unmapped.
+//! - A shared region stays in its list for good. Once it has unmapped everything it may take a new
+//!   mapping, so `start` means something only to the owner of a slice.
 
 use core::ops::Range;
 use core::ptr::NonNull;
-use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::{iter, ptr, slice};
 
+use super::list::Node;
 use super::slab::{Place, Record, Slab};
-use super::{Run, SLICE};
+use super::{Run, SLICE, map};
 use crate::os::memory::{self, Purger};
 use crate::sync::heap;
-use crate::sync::plain::{AtomicPtr, AtomicU64};
-use crate::sync::relaxed::{Address, Link, Word, raw};
+use crate::sync::plain::{AtomicU64, AtomicUsize};
+use crate::sync::relaxed::{Address, Link, Word};
 
-const INLINE_WORDS: usize = 64;
+const SECTION_WORDS: usize = if cfg!(tenure_loom_heap) { 8 } else { 64 };
 
-/// The most slices that a region can have without mapping its bitmap.
-pub(super) const INLINE_SLICES: usize = INLINE_WORDS * 64;
+/// Also the most slices that a region can have without mapping its bitmap.
+pub(super) const SECTION_SLICES: usize = SECTION_WORDS * 64;
 
 static REGIONS: Slab<Region> = Slab::new();
 
@@ -29,23 +32,86 @@ static REGIONS: Slab<Region> = Slab::new();
 struct Bits {
     used: heap::AtomicU64,
     dirty: AtomicU64,
+    /// Released since the last purge that kept such slices.
+    recent: AtomicU64,
+}
+
+impl Bits {
+    /// The slices that a purge must leave.
+    fn taken(&self, spares_recent: bool) -> u64 {
+        let spared = if spares_recent {
+            self.recent.load(Relaxed)
+        } else {
+            0
+        };
+        self.used.load(Relaxed) | spared
+    }
+}
+
+/// The idle slices that a purge leaves.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Keep {
+    /// This many, of those that would be claimed first.
+    First(usize),
+    /// Those that have been released since the last purge of this kind.
+    Recent,
+}
+
+/// The part of a region's bitmap that a search scans or skips as one.
+#[repr(C)]
+pub(super) struct Section {
+    pub(super) node: Node,
+    region: Link<Region>,
+    first: Word,
+    bits: [Bits; SECTION_WORDS],
+}
+
+impl Section {
+    pub(super) fn region(&self) -> Option<&'static Region> {
+        self.region.get()
+    }
+
+    pub(super) fn slices(&self) -> Range<usize> {
+        let (first, end) = (self.first.get(), self.region().map_or(0, Region::slices));
+        first..end.min(first + SECTION_SLICES)
+    }
+
+    /// The lowest free run of this length that starts here. It may end in a later section.
+    pub(super) fn find(&self, slices: usize) -> Option<usize> {
+        self.region()?.find(self.slices(), slices)
+    }
+}
+
+/// What a region has returned to the system, in slices.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Returned {
+    pub(super) dirty: usize,
+    pub(super) unmapped: usize,
+}
+
+impl core::ops::AddAssign for Returned {
+    fn add_assign(&mut self, more: Self) {
+        self.dirty += more.dirty;
+        self.unmapped += more.unmapped;
+    }
 }
 
 #[repr(C)]
 pub(crate) struct Region {
-    next: AtomicPtr<Region>,
-    /// A hint: the last search for a run of this length failed. Zero if none has.
-    pub(super) too_long: Word,
     start: Address,
     slices: Word,
-    /// The bitmap, if it is too big for `inline`.
+    /// The slices that it has not unmapped.
+    kept: AtomicUsize,
+    /// The sections, if there are several, and how many.
     mapped: Address,
+    sections: Word,
     /// The heap whose private extent this is. Null in the shared space.
     pub(crate) owner: Address,
     /// The region that an extent was cut from.
     source: Link<Region>,
+    pub(super) drained_next: Link<Region>,
     place: Place,
-    inline: [Bits; INLINE_WORDS],
+    inline: Section,
 }
 
 // SAFETY: every field is an atomic for which zero is valid.
@@ -60,25 +126,54 @@ impl Region {
     pub(crate) fn over(run: Run, owner: *mut u8) -> Option<&'static Self> {
         let region = REGIONS.take()?;
         region.mapped.set(ptr::null_mut());
-        if run.slices > INLINE_SLICES {
-            let Some(bitmap) = memory::map_sparse(bitmap_slices(run.slices) * SLICE) else {
+        region.sections.set(run.slices.div_ceil(SECTION_SLICES));
+        if run.slices > SECTION_SLICES {
+            let Some(bitmap) = memory::map_sparse(region.bitmap_slices() * SLICE) else {
                 REGIONS.give_back(region);
                 return None;
             };
             region.mapped.set(bitmap.as_ptr());
         }
-        region.next.store(ptr::null_mut(), Relaxed);
-        region.too_long.set(0);
         region.start.set(run.start.as_ptr());
         region.slices.set(run.slices);
+        region.kept.store(run.slices, Relaxed);
         region.owner.set(owner);
         region.source.set(run.region);
-        for (bits, mask) in region.spans(0..run.slices) {
-            bits.used.store(!mask, Relaxed);
-            bits.dirty
-                .store(if run.is_zero { 0 } else { mask }, Relaxed);
+        let mut left = run.slices;
+        for (index, section) in region.sections().iter().enumerate() {
+            section.node.reset();
+            section.region.set(Some(region));
+            section.first.set(index * SECTION_SLICES);
+            for bits in &section.bits {
+                let mask = if left > 0 {
+                    mask_of(0, left.min(64))
+                } else {
+                    0
+                };
+                left = left.saturating_sub(64);
+                bits.used.store(!mask, Relaxed);
+                bits.dirty
+                    .store(if run.is_zero { 0 } else { mask }, Relaxed);
+            }
         }
         Some(region)
+    }
+
+    /// Gives a fresh mapping to a shared region that has none left, and claims its first `slices`.
+    pub(super) fn revive(&'static self, mapping: Run, slices: usize) -> Option<(Run, usize)> {
+        if self.kept() > 0 || mapping.slices > self.sections.get() * SECTION_SLICES {
+            return None;
+        }
+        // ORDERING: Acquire pairs with the Release in `unmap`: the old mapping's last owner is done.
+        // No model can check it, for a model unmaps nothing.
+        (self
+            .kept
+            .compare_exchange(0, mapping.slices, Acquire, Relaxed))
+        .ok()?;
+        self.start.set(mapping.start.as_ptr());
+        self.slices.set(mapping.slices);
+        self.disown(slices..mapping.slices);
+        Some(self.make_dirty(0..slices))
     }
 
     /// Ends the region, and gives back the run that it was made from.
@@ -94,7 +189,7 @@ impl Region {
         if let Some(start) = NonNull::new(self.mapped.get()) {
             let bitmap = Run {
                 start,
-                slices: bitmap_slices(whole.slices),
+                slices: self.bitmap_slices(),
                 region: None,
                 is_zero: false,
             };
@@ -109,31 +204,52 @@ impl Region {
         self.slices.get()
     }
 
+    /// The slices that it has not unmapped.
+    pub(super) fn kept(&self) -> usize {
+        self.kept.load(Relaxed)
+    }
+
     pub(super) fn whole(&'static self) -> Run {
         self.run(0..self.slices.get(), false)
     }
 
     /// Where the dirty slices end.
     pub(super) fn reach(&self) -> usize {
-        let mut words = self
-            .bitmap()
-            .iter()
-            .map(|bits| bits.dirty.load(Relaxed))
-            .enumerate();
-        let last = words.rfind(|&(_, dirty)| dirty != 0);
-        last.map_or(0, |(word, dirty)| {
-            (word + 1) * 64 - dirty.leading_zeros() as usize
-        })
-    }
-
-    /// Takes the lowest free run of this length. Also says how many of its slices were zero.
-    pub(crate) fn claim(&'static self, slices: usize) -> Option<(Run, usize)> {
-        loop {
-            let first = self.find(slices)?;
-            if self.try_own(first..first + slices) {
-                return Some(self.make_dirty(first..first + slices));
+        let mut reach = 0;
+        for (word, bits) in self.words(0) {
+            let dirty = bits.dirty.load(Relaxed);
+            if dirty != 0 {
+                reach = (word + 1) * 64 - dirty.leading_zeros() as usize;
             }
         }
+        reach
+    }
+
+    /// Takes the first slices of a region that is in no list yet. Also says how many were zero.
+    pub(crate) fn claim(&'static self, slices: usize) -> Option<(Run, usize)> {
+        loop {
+            let first = self.find(0..self.slices(), slices)?;
+            if let Some(claimed) = self.claim_at(first..first + slices) {
+                return Some(claimed);
+            }
+        }
+    }
+
+    /// Takes a range if it is free. Also says how many of its slices were zero.
+    pub(super) fn claim_at(&'static self, range: Range<usize>) -> Option<(Run, usize)> {
+        match self.try_own(range.clone()) {
+            true => Some(self.make_dirty(range)),
+            false => None,
+        }
+    }
+
+    /// How many slices of a range are dirty.
+    pub(super) fn dirty_in(&self, range: Range<usize>) -> usize {
+        let mut dirty = 0;
+        for (bits, mask) in self.spans(range) {
+            dirty += (bits.dirty.load(Relaxed) & mask).count_ones() as usize;
+        }
+        dirty
     }
 
     /// The run of a range that the caller owns, and how many of its slices were zero.
@@ -157,59 +273,145 @@ impl Region {
     /// The caller owns the run, which is in this region, and does not use it again.
     pub(crate) unsafe fn release(&self, run: Run) {
         let first = (run.start.addr().get() - self.start.get().addr()) / SLICE;
+        for (bits, mask) in self.spans(first..first + run.slices) {
+            // A bit that a race loses or brings back only moves a purge by one delay.
+            let recent = bits.recent.load(Relaxed);
+            bits.recent.store(recent | mask, Relaxed);
+        }
         self.disown(first..first + run.slices);
     }
 
-    /// Purges the free, dirty slices after the first `keep`, which it counts
-    /// down. Returns how many it purged.
-    pub(super) fn purge_beyond(&'static self, keep: &mut usize, purger: Purger) -> usize {
-        let mut purged = 0;
-        for (word, bits) in self.bitmap().iter().enumerate() {
-            let mut free = !bits.used.load(Relaxed);
-            let idle = free & bits.dirty.load(Relaxed);
-            if let Some(rest) = keep.checked_sub(idle.count_ones() as usize) {
-                *keep = rest;
-                continue;
-            }
-            *keep = 0;
-            while free & idle != 0 {
-                let first = free.trailing_zeros() as usize;
-                let length = (free >> first).trailing_ones() as usize;
-                let mask = mask_of(first, length);
-                free &= !mask;
-                if mask & idle != 0 {
-                    let first = word * 64 + first;
-                    purged += self.purge(first..first + length, purger);
-                }
+    /// Purges the idle slices but those to `keep`, which it counts down.
+    /// If that empties a region that is full-sized or in pieces, its addresses go back too.
+    pub(super) fn purge_except(&'static self, keep: &mut Keep, purger: &mut Purger) -> Returned {
+        let (mut returned, spares_recent) = (Returned::default(), *keep == Keep::Recent);
+        let mut from = match keep {
+            Keep::First(slices) => self.skip_idle(slices),
+            Keep::Recent => 0,
+        };
+        if from == 0 && (self.slices() >= SECTION_SLICES || self.kept() < self.slices()) {
+            returned += self.unmap_if_unused(spares_recent);
+        }
+        while let Some(free) = self.run_from(from, spares_recent) {
+            from = free.end;
+            if self.dirty_in(free.clone()) > 0 {
+                returned += self.purge(free, purger);
             }
         }
-        purged
+        if spares_recent {
+            for (_, bits) in self.words(0) {
+                bits.recent.store(0, Relaxed);
+            }
+        }
+        returned
     }
 
-    /// Purges a range if it is free. Returns how many of its slices were dirty.
-    pub(super) fn purge(&'static self, range: Range<usize>, purger: Purger) -> usize {
-        // A region of the shared space starts on an OS page.
+    /// Passes over as many idle slices as whole words allow, and counts them down. Returns where it stopped.
+    fn skip_idle(&self, slices: &mut usize) -> usize {
+        for (word, bits) in self.words(0) {
+            let idle = (!bits.used.load(Relaxed) & bits.dirty.load(Relaxed)).count_ones() as usize;
+            if *slices == 0 || idle > *slices {
+                *slices = 0;
+                return word * 64;
+            }
+            *slices -= idle;
+        }
+        self.slices()
+    }
+
+    /// Unmaps a shared region if all of it is free.
+    pub(super) fn unmap_if_unused(&'static self, spares_recent: bool) -> Returned {
+        let (mut returned, mut free, mut from) = (Returned::default(), 0, 0);
+        for (_, bits) in self.words(0) {
+            free += bits.taken(spares_recent).count_zeros() as usize;
+        }
+        if free == self.kept() {
+            while let Some(run) = self.free_run_from(from) {
+                from = run.end;
+                returned += self.unmap(run);
+            }
+        }
+        returned
+    }
+
+    /// Purges a range if it is free.
+    pub(super) fn purge(&'static self, range: Range<usize>, purger: &mut Purger) -> Returned {
+        let Some(range) = self.try_own_os_pages(range) else {
+            return Returned::default();
+        };
+        let run = self.run(range.clone(), false);
+        // SAFETY: the slices are whole OS pages, were free, and are ours for now.
+        let dirty = match unsafe { purger.purge(run.start, run.bytes()) } {
+            true => self.make_clean(range.clone()),
+            false => 0,
+        };
+        self.disown(range);
+        Returned { dirty, unmapped: 0 }
+    }
+
+    /// Unmaps a range of a shared region if it is free.
+    pub(super) fn unmap(&'static self, range: Range<usize>) -> Returned {
+        let Some(range) = self.try_own_os_pages(range) else {
+            return Returned::default();
+        };
+        let run = self.run(range.clone(), false);
+        map::depart();
+        // SAFETY: the slices are whole OS pages, were free, and stay ours if the call succeeds.
+        if !unsafe { memory::try_unmap(run.start, run.bytes()) } {
+            self.disown(range);
+            return Returned::default();
+        }
+        let (dirty, unmapped) = (self.make_clean(range), run.slices);
+        // ORDERING: Release pairs with the Acquire in `revive`. No model can check it, as there.
+        self.kept.fetch_sub(unmapped, Release);
+        Returned { dirty, unmapped }
+    }
+
+    /// Takes the whole OS pages in a range of a shared region, which starts on one.
+    fn try_own_os_pages(&self, range: Range<usize>) -> Option<Range<usize>> {
         let step = memory::page_size().div_ceil(SLICE);
         let range = range.start.next_multiple_of(step)..range.end / step * step;
-        if range.is_empty() || !self.try_own(range.clone()) {
-            return 0;
-        }
-        let run = self.run(range.clone(), false);
-        let mut purged = 0;
-        // SAFETY: the slices are whole OS pages, were free, and are ours for now.
-        if unsafe { purger.purge(run.start, run.bytes()) } {
-            for (bits, mask) in self.spans(range.clone()) {
-                purged += (bits.dirty.fetch_and(!mask, Relaxed) & mask).count_ones() as usize;
-            }
-        }
-        self.disown(range);
-        purged
+        (!range.is_empty() && self.try_own(range.clone())).then_some(range)
     }
 
-    fn find(&self, slices: usize) -> Option<usize> {
+    /// Returns how many slices of a range that the caller owns were dirty.
+    fn make_clean(&self, range: Range<usize>) -> usize {
+        let mut dirty = 0;
+        for (bits, mask) in self.spans(range) {
+            dirty += (bits.dirty.fetch_and(!mask, Relaxed) & mask).count_ones() as usize;
+        }
+        dirty
+    }
+
+    /// The first free slice from this one on, and the free ones that follow it.
+    pub(super) fn free_run_from(&self, from: usize) -> Option<Range<usize>> {
+        self.run_from(from, false)
+    }
+
+    fn run_from(&self, from: usize, spares_recent: bool) -> Option<Range<usize>> {
+        let first_unlike = |from: usize, pattern: u64| {
+            for (word, bits) in self.words(from / 64) {
+                let wanted = u64::MAX << from.saturating_sub(word * 64);
+                let unlike = (bits.taken(spares_recent) ^ pattern) & wanted;
+                if unlike != 0 {
+                    return Some(word * 64 + unlike.trailing_zeros() as usize);
+                }
+            }
+            None
+        };
+        let start = first_unlike(from, u64::MAX)?;
+        let end = first_unlike(start + 1, 0).unwrap_or(self.slices());
+        Some(start..end.max(start + 1))
+    }
+
+    /// The lowest free run of this length, if one starts in `starts`, which begins with a word.
+    fn find(&self, starts: Range<usize>, slices: usize) -> Option<usize> {
         // The free slices that end the words already seen.
         let mut carried = 0;
-        for (word, bits) in self.bitmap().iter().enumerate() {
+        for (word, bits) in self.words(starts.start / 64) {
+            if word * 64 - carried >= starts.end {
+                break;
+            }
             let used = bits.used.load(Relaxed);
             if used == u64::MAX {
                 carried = 0;
@@ -230,51 +432,73 @@ impl Region {
     /// Sets every `used` bit of the range, or none.
     fn try_own(&self, range: Range<usize>) -> bool {
         let mut owned = range.start..range.start;
-        for (bits, mask) in self.spans(range) {
+        for (bits, mask) in self.spans(range.clone()) {
             let take = |used| (used & mask == 0).then_some(used | mask);
-            // ORDERING: Acquire pairs with the Release in `disown`: the last owner's writes are over.
+            // ORDERING: Acquire pairs with the update in `disown`: the last owner's writes are over.
             if bits.used.fetch_update(Acquire, Relaxed, take).is_err() {
-                self.disown(owned);
-                return false;
+                break;
             }
             owned.end += mask.count_ones() as usize;
         }
-        true
+        if owned != range {
+            self.disown(owned.clone());
+        }
+        owned == range
     }
 
     fn disown(&self, range: Range<usize>) {
-        for (bits, mask) in self.spans(range) {
-            // ORDERING: Release pairs with the Acquire in `try_own`.
-            bits.used.fetch_and(!mask, Release);
+        for (bits, mask) in self.spans(range.clone()) {
+            // ORDERING: as a Release it pairs with the Acquire in `try_own`, and as SeqCst with `Hint::learn`.
+            bits.used.fetch_and(!mask, SeqCst);
         }
-        if self.too_long.get() != 0 {
-            self.too_long.set(0);
+        let first = (range.start / SECTION_SLICES).saturating_sub(1);
+        let sections = self
+            .sections()
+            .get(first..range.end.div_ceil(SECTION_SLICES));
+        for section in sections.unwrap_or_default() {
+            section.node.note_room();
         }
     }
 
     /// The words that a range of slices touches, each with the range's bits in it.
     fn spans(&self, mut range: Range<usize>) -> impl Iterator<Item = (&Bits, u64)> {
-        let bitmap = self.bitmap();
+        let sections = self.sections();
         iter::from_fn(move || {
             let (word, first) = (range.start / 64, range.start % 64);
             let length = range.len().min(64 - first);
             range.start += length;
-            let bits = bitmap.get(word).filter(|_| length > 0)?;
+            let bits = bits_at(sections, word).filter(|_| length > 0)?;
             Some((bits, mask_of(first, length)))
         })
     }
 
-    fn bitmap(&self) -> &[Bits] {
+    /// The numbered words from this one to the region's end.
+    fn words(&self, first: usize) -> impl Iterator<Item = (usize, &Bits)> {
+        let (sections, mut words) = (self.sections(), first..self.slices().div_ceil(64));
+        iter::from_fn(move || {
+            let word = words.next()?;
+            Some((word, bits_at(sections, word)?))
+        })
+    }
+
+    pub(super) fn sections(&self) -> &[Section] {
         let mapped = NonNull::new(self.mapped.get());
-        let first = mapped.map_or(self.inline.as_ptr(), |bitmap| bitmap.as_ptr().cast());
-        // SAFETY: `over` chose whichever has a word for every 64 slices.
-        unsafe { slice::from_raw_parts(first, self.slices.get().div_ceil(64)) }
+        let first = mapped.map_or(&raw const self.inline, |bitmap| bitmap.as_ptr().cast());
+        // SAFETY: `over` chose whichever has room for this many.
+        unsafe { slice::from_raw_parts(first, self.sections.get()) }
+    }
+
+    /// The slices that a mapping for the sections takes.
+    fn bitmap_slices(&self) -> usize {
+        (self.sections.get() * size_of::<Section>()).div_ceil(SLICE)
     }
 
     fn run(&'static self, range: Range<usize>, is_zero: bool) -> Run {
         Run {
-            // SAFETY: the range lies in the region, whose start is not null.
-            start: unsafe { NonNull::new_unchecked(self.start.get().add(range.start * SLICE)) },
+            // SAFETY: the range lies in the region, whose start is not null and does not wrap.
+            start: unsafe {
+                NonNull::new_unchecked(self.start.get().wrapping_add(range.start * SLICE))
+            },
             slices: range.len(),
             region: Some(self),
             is_zero,
@@ -282,49 +506,8 @@ impl Region {
     }
 }
 
-/// Regions in the order that they were added.
-pub(crate) struct RegionList(AtomicPtr<Region>);
-
-impl RegionList {
-    pub(crate) const fn new() -> Self {
-        Self(AtomicPtr::new(ptr::null_mut()))
-    }
-
-    pub(crate) fn iter(&self) -> impl Iterator<Item = &'static Region> + use<> {
-        iter::successors(follow(&self.0), |region| follow(&region.next))
-    }
-
-    pub(crate) fn append(&self, region: &'static Region) {
-        let mut end = &self.0;
-        // ORDERING: Release pairs with the Acquire in `follow`, and in a failed exchange here.
-        // No model can check it, for shared regions are added once in a process, not once in an execution.
-        while let Err(taken) =
-            end.compare_exchange(ptr::null_mut(), raw(Some(region)), AcqRel, Acquire)
-        {
-            // SAFETY: the pointer is not null, and regions are never unmapped.
-            end = unsafe { &(*taken).next };
-        }
-    }
-
-    /// Empties a list that nobody else is using, and yields what it held.
-    pub(crate) fn drain(&self) -> impl Iterator<Item = &'static Region> + use<> {
-        // `successors` reads each link before it yields the region that holds it.
-        let regions = self.iter();
-        self.0.store(ptr::null_mut(), Relaxed);
-        regions
-    }
-}
-
-fn follow(link: &AtomicPtr<Region>) -> Option<&'static Region> {
-    // ORDERING: Acquire pairs with the exchange in `append`, and shows the region's fields.
-    // No model can check it, as there.
-    // SAFETY: regions are never unmapped.
-    unsafe { link.load(Acquire).as_ref() }
-}
-
-/// The slices that the bitmap of this many takes.
-fn bitmap_slices(slices: usize) -> usize {
-    (slices.div_ceil(64) * size_of::<Bits>()).div_ceil(SLICE)
+fn bits_at(sections: &[Section], word: usize) -> Option<&Bits> {
+    Some(&sections.get(word / SECTION_WORDS)?.bits[word % SECTION_WORDS])
 }
 
 /// `length` set bits from `first` up. `length` is from 1 to 64.
@@ -341,50 +524,4 @@ fn run_starts(mut free: u64, length: usize) -> u64 {
         covered += step;
     }
     free
-}
-
-#[cfg(all(test, not(tenure_model)))]
-mod tests {
-    use super::*;
-
-    /// The bitmap against a plain first-fit search, with runs that cross words.
-    #[test]
-    fn claims_are_first_fit() {
-        const SLICES: usize = 300;
-        let start = memory::map_aligned(512 * SLICE, SLICE).unwrap();
-        let whole = Run {
-            start,
-            slices: SLICES,
-            region: None,
-            is_zero: true,
-        };
-        let region = Region::over(whole, ptr::null_mut()).unwrap();
-        let (mut used, mut touched) = ([false; SLICES], [false; SLICES]);
-        let mut runs: Vec<Run> = Vec::new();
-        let first_of = |run: &Run| (run.start.addr().get() - start.addr().get()) / SLICE;
-        let mut seed = 7_usize;
-        for _ in 0..4000 {
-            seed = seed
-                .wrapping_mul(6364136223846793005)
-                .wrapping_add(1442695040888963407);
-            let random = seed >> 33;
-            if random % 5 < 2 && !runs.is_empty() {
-                let run = runs.swap_remove(random / 5 % runs.len());
-                used[first_of(&run)..][..run.slices].fill(false);
-                // SAFETY: the run was claimed above, and is released once.
-                unsafe { region.release(run) };
-                continue;
-            }
-            let slices = 1 + random / 5 % if random & 1024 == 0 { 6 } else { 140 };
-            let expected = used.windows(slices).position(|run| !run.contains(&true));
-            let claimed = region.claim(slices).map(|(run, _)| run);
-            assert_eq!(claimed.as_ref().map(first_of), expected);
-            if let (Some(run), Some(first)) = (claimed, expected) {
-                assert_eq!(run.is_zero, !touched[first..][..slices].contains(&true));
-                used[first..][..slices].fill(true);
-                touched[first..][..slices].fill(true);
-                runs.push(run);
-            }
-        }
-    }
 }

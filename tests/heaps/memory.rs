@@ -78,13 +78,14 @@ fn memory_that_is_taken_back_after_a_rest_does_not_raise_the_bound() {
 fn the_delay_purges_what_lies_unused_and_not_what_is_busy() {
     in_child(|| {
         let heap = Heap::new().unwrap();
-        let (unused, _held) = (Block::new(&heap, 4 * MIB), Block::new(&heap, 2 * MIB));
-        let start = unused.ptr();
-        drop(unused);
+        let (busy, unused) = (Block::new(&heap, 4 * MIB), Block::new(&heap, 4 * MIB));
+        let (busy_start, start) = (busy.ptr(), unused.ptr());
+        drop((busy, unused));
         for _ in 0..2000 {
             let busy = Block::new(&heap, 4 * MIB);
-            assert_ne!(busy.ptr(), start, "the test needs two places");
+            assert_eq!(busy.ptr(), busy_start, "the test needs two places");
             drop(busy);
+            assert!(resident_within(busy_start, 4 * MIB) > 3 * MIB);
             if resident_within(start, 4 * MIB) == 0 {
                 return;
             }

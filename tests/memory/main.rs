@@ -11,4 +11,6 @@ mod process;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod address_space;
+mod resident;
 mod sandbox;

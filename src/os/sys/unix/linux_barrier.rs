@@ -8,7 +8,7 @@
 //!   that runs the process, the interrupt is the fence. That is how `membarrier` works too.
 //! - **`membarrier`,** elsewhere, and only after `/proc` has shown that the thread has no filter.
 
-use core::ffi::c_int;
+use core::ffi::{c_int, c_long};
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -110,7 +110,6 @@ fn membarrier(command: c_int) -> bool {
 /// `prctl` would tell, but it may be forbidden too. glibc's `malloc` reads a file of `/proc` once
 /// a program has threads. These calls avoid its wrappers, which are cancellation points.
 fn is_unfiltered() -> bool {
-    const FIELD: &[u8] = b"\nSeccomp:\t";
     let path = c"/proc/thread-self/status".as_ptr();
     let flags = libc::O_RDONLY | libc::O_CLOEXEC;
     // SAFETY: the kernel reads only the path.
@@ -118,25 +117,31 @@ fn is_unfiltered() -> bool {
     if file < 0 {
         return false;
     }
-    let (mut text, mut matched) = ([0_u8; 256], 0);
-    let is_unfiltered = 'file: loop {
+    let is_unfiltered = shows_no_filter(file);
+    // SAFETY: the file was opened above.
+    unsafe { libc::syscall(libc::SYS_close, file) };
+    is_unfiltered
+}
+
+/// Reads a thread's status in small parts, for a handler's stack is small.
+fn shows_no_filter(file: c_long) -> bool {
+    const FIELD: &[u8] = b"\nSeccomp:\t";
+    let (mut text, mut matched) = ([0_u8; 128], 0);
+    loop {
         // SAFETY: the kernel writes only the buffer.
         let length = unsafe { libc::syscall(libc::SYS_read, file, text.as_mut_ptr(), text.len()) };
         if length <= 0 {
             // A kernel without seccomp leaves the field out.
-            break length == 0;
+            return length == 0;
         }
         for &byte in text.iter().take(length as usize) {
             matched = match FIELD.get(matched) {
-                None => break 'file byte == b'0',
+                None => return byte == b'0',
                 Some(&next) if next == byte => matched + 1,
                 Some(_) => usize::from(byte == b'\n'),
             };
         }
-    };
-    // SAFETY: the file was opened above.
-    unsafe { libc::syscall(libc::SYS_close, file) };
-    is_unfiltered
+    }
 }
 
 #[cfg(all(test, not(tenure_model)))]

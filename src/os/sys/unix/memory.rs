@@ -22,12 +22,14 @@ pub(crate) fn map(hint: usize, bytes: usize) -> Option<NonNull<u8>> {
     NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED)
 }
 
+/// Returns whether the system removed the range.
+///
 /// # Safety
 ///
 /// The range is whole pages from [`map`], and nothing uses them again.
-pub(crate) unsafe fn unmap(start: NonNull<u8>, bytes: usize) {
+pub(crate) unsafe fn unmap(start: NonNull<u8>, bytes: usize) -> bool {
     // SAFETY: the caller gives the range up.
-    keeping_errno(|| unsafe { libc::munmap(start.as_ptr().cast(), bytes) });
+    keeping_errno(|| unsafe { libc::munmap(start.as_ptr().cast(), bytes) == 0 })
 }
 
 /// Gives pages back, leaving them mapped. Returns whether the system says that they are now zero.

@@ -1,0 +1,101 @@
+//! What stays resident, and what is faulted in again.
+
+use std::thread;
+use std::time::Duration;
+
+use tenure::{Heap, Ptr};
+
+use crate::blocks::*;
+use crate::process::*;
+use crate::support::in_child;
+
+#[test]
+fn buffers_that_are_replaced_are_not_faulted_in_again() {
+    in_child(|| {
+        let (heap, start) = (Heap::new().unwrap(), resident_bytes());
+        let mut seed = 1_usize;
+        let mut below = |limit: usize| {
+            seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1);
+            (seed >> 33) % limit
+        };
+        let mut buffers = [Ptr::null(); 20];
+        let (mut written, mut fresh) = (0, 0);
+        for round in 0..3000 {
+            let (index, size) = (below(20), 5 * MIB + below(20 * MIB));
+            // SAFETY: the buffer is null or live, and is replaced.
+            unsafe { tenure::free(buffers[index]) };
+            buffers[index] = heap.alloc(bytes(size)).unwrap();
+            // One page in each MiB stands for the rest.
+            let first = buffers[index].align_up(MIB);
+            for step in 0..size / MIB - 1 {
+                let place = first.as_raw().wrapping_add(step * MIB);
+                if round >= 500 {
+                    written += 1;
+                    fresh += usize::from(resident_within(Ptr::new(place), page_size()) == 0);
+                }
+                // SAFETY: the place is inside the buffer.
+                unsafe { place.write(1) };
+            }
+        }
+        assert!(fresh <= written / 100, "{fresh} of {written}");
+
+        for buffer in buffers {
+            // SAFETY: the buffer is live, and is not used again.
+            unsafe {
+                buffer.as_raw().write_bytes(1, tenure::usable_size(buffer));
+                tenure::free(buffer);
+            }
+        }
+        let left = resident_bytes().saturating_sub(start);
+        assert!(left <= 36 * MIB, "{left}");
+    });
+}
+
+#[test]
+fn repeated_bursts_leave_no_more_than_one() {
+    in_child(|| {
+        let (heap, start) = (Heap::new().unwrap(), resident_bytes());
+        (0..3).for_each(|_| drop(many(&heap, 400, MIB)));
+        let left = resident_bytes().saturating_sub(start);
+        assert!(left <= 36 * MIB, "{left}");
+    });
+}
+
+#[test]
+fn the_first_free_after_a_long_rest_returns_what_lay_unused() {
+    in_child(|| {
+        let heap = Heap::new().unwrap();
+        let (last, start) = (Block::new(&heap, 128 * KIB), resident_bytes());
+        drop(many(&heap, 24, MIB));
+        thread::sleep(Duration::from_millis(2100));
+        drop(last);
+        let left = resident_bytes().saturating_sub(start);
+        assert!(left <= 2 * MIB, "{left}");
+    });
+}
+
+/// It locks as much as the usual limit allows.
+#[test]
+fn locked_memory_goes_back() {
+    in_child(|| {
+        let heap = Heap::new().unwrap();
+        let block = Block::new(&heap, 4 * MIB);
+        let start = block.ptr();
+        // SAFETY: the call changes no contents.
+        assert_eq!(unsafe { libc::mlock(start.as_raw().cast(), 4 * MIB) }, 0);
+        drop(block);
+        heap.trim();
+        assert_eq!(resident_within(start, 4 * MIB), 0);
+    });
+}
+
+/// `mlockall` makes every mapping resident, and counts it against a limit that is usually 8 MiB.
+#[test]
+fn the_first_block_maps_little() {
+    in_child(|| {
+        let start = mapped_bytes();
+        let _block = Block::in_default_heap(100);
+        let mapped = mapped_bytes() - start;
+        assert!(mapped <= 4 * MIB, "{mapped}");
+    });
+}
