@@ -15,17 +15,42 @@ use super::meta::heap::HeapCore;
 use super::meta::page::{PAGES, Page};
 use crate::os::checker::{self, Event, span};
 use crate::os::memory;
-use crate::space::{self, MAX_BYTES, Region, Return, Run, SLICE, map};
+use crate::space::{self, HUGE_PAGE, MAX_BYTES, Region, Return, Run, SLICE, map};
 use crate::sync::relaxed::raw;
+
+/// The longest run that is taken to be written all over. Only pages of small blocks are this short,
+/// and carving writes to each of their blocks. A program may touch little of anything larger.
+const DENSE_SLICES: usize = 4;
+
+/// What a run is for.
+#[derive(Clone, Copy)]
+struct Purpose {
+    comes_back: Return,
+    is_dense: bool,
+}
+
+impl Purpose {
+    fn returning(self, comes_back: Return) -> Self {
+        Self { comes_back, ..self }
+    }
+}
 
 /// Takes a run for a page.
 pub(crate) fn take(heap: &'static HeapCore, slices: usize) -> Result<Run, AllocError> {
-    take_as(heap, slices, Return::Whole)
+    let (comes_back, is_dense) = (Return::Whole, slices <= DENSE_SLICES);
+    take_as(
+        heap,
+        slices,
+        Purpose {
+            comes_back,
+            is_dense,
+        },
+    )
 }
 
 /// A heap within another recurses through here, so each step has a small frame of its own.
-fn take_as(heap: &'static HeapCore, slices: usize, comes_back: Return) -> Result<Run, AllocError> {
-    if let Some(run) = take_from_extents(heap, slices) {
+fn take_as(heap: &'static HeapCore, slices: usize, purpose: Purpose) -> Result<Run, AllocError> {
+    if let Some((run, _)) = heap.budget.extents.claim(slices) {
         return Ok(run);
     }
     let Growth::By(bytes) = heap.config().growth else {
@@ -33,31 +58,23 @@ fn take_as(heap: &'static HeapCore, slices: usize, comes_back: Return) -> Result
     };
     let step = bytes.min(MAX_BYTES).div_ceil(SLICE);
     if heap.config().retains {
-        take_from_new_extent(heap, step, slices)
+        take_from_new_extent(heap, step, slices, purpose)
     } else if step > slices {
-        take_from_step(heap, step, slices)
+        take_from_step(heap, step, slices, purpose)
     } else {
-        take_from_source(heap, slices, comes_back)
+        take_from_source(heap, slices, purpose)
     }
-}
-
-fn take_from_extents(heap: &'static HeapCore, slices: usize) -> Option<Run> {
-    for extent in heap.budget.extents.iter() {
-        if let Some((run, _)) = extent.claim(slices) {
-            return Some(run);
-        }
-    }
-    None
 }
 
 fn take_from_new_extent(
     heap: &'static HeapCore,
     step: usize,
     slices: usize,
+    purpose: Purpose,
 ) -> Result<Run, AllocError> {
     // Steps that grow with the heap keep the list of extents short.
     let step = step.max(heap.budget.held() / SLICE / 8);
-    step_from_source(heap, step, slices, Return::Whole).and_then(|whole| {
+    step_from_source(heap, step, slices, purpose.returning(Return::Whole)).and_then(|whole| {
         let extent = new_extent(heap, whole)?;
         let claimed = extent.claim(slices);
         heap.budget.extents.append(extent);
@@ -65,10 +82,19 @@ fn take_from_new_extent(
     })
 }
 
-fn take_from_step(heap: &'static HeapCore, step: usize, slices: usize) -> Result<Run, AllocError> {
+fn take_from_step(
+    heap: &'static HeapCore,
+    step: usize,
+    slices: usize,
+    purpose: Purpose,
+) -> Result<Run, AllocError> {
     let whole = match take_spare(heap, slices) {
         Some(spare) => Ok(spare),
-        None => step_from_source(heap, step, slices, Return::InParts),
+        // Below its peak the heap is not growing. It has left holes, which a whole step would not fit.
+        None if heap.budget.held() + slices * SLICE <= heap.budget.peak() => {
+            return take_from_source(heap, slices, purpose);
+        }
+        None => step_from_source(heap, step, slices, purpose.returning(Return::InParts)),
     };
     whole.map(|whole| {
         let (run, rest) = whole.split(slices);
@@ -93,10 +119,10 @@ fn step_from_source(
     heap: &'static HeapCore,
     mut step: usize,
     slices: usize,
-    comes_back: Return,
+    purpose: Purpose,
 ) -> Result<Run, AllocError> {
     loop {
-        match take_from_source(heap, step.max(slices), comes_back) {
+        match take_from_source(heap, step.max(slices), purpose) {
             Err(_) if step > slices => step /= 2,
             outcome => return outcome,
         }
@@ -106,12 +132,12 @@ fn step_from_source(
 fn take_from_source(
     heap: &'static HeapCore,
     slices: usize,
-    comes_back: Return,
+    purpose: Purpose,
 ) -> Result<Run, AllocError> {
     let held = heap.budget.charge(slices * SLICE)?;
     let outcome = match heap.config().parent {
-        Some(parent) => take_as(parent, slices, comes_back),
-        None => take_from_space(heap, held - slices * SLICE, slices, comes_back),
+        Some(parent) => take_as(parent, slices, purpose),
+        None => take_from_space(heap, held - slices * SLICE, slices, purpose),
     };
     match outcome {
         Ok(run) => {
@@ -127,14 +153,14 @@ fn take_from_space(
     heap: &'static HeapCore,
     held: usize,
     slices: usize,
-    comes_back: Return,
+    purpose: Purpose,
 ) -> Result<Run, AllocError> {
-    for &zone in heap.config().location.zones(held) {
-        if let Some(run) = space::claim(zone, slices, comes_back) {
-            return Ok(run);
-        }
-    }
-    Err(AllocCause::OutOfMemory.into())
+    // A huge page would be most of a small heap.
+    let zone = heap
+        .config()
+        .location
+        .zone(purpose.is_dense && held >= HUGE_PAGE);
+    space::claim(zone, slices, purpose.comes_back).ok_or(AllocCause::OutOfMemory.into())
 }
 
 fn prefault_if_asked(heap: &'static HeapCore, run: Run) {
@@ -217,7 +243,16 @@ fn new_extent(heap: &'static HeapCore, run: Run) -> Result<&'static Region, Allo
 
 /// Gives a new heap its initial memory.
 pub(crate) fn reserve(heap: &'static HeapCore, slices: usize) -> Result<(), AllocError> {
-    let extent = new_extent(heap, take_from_source(heap, slices, Return::Whole)?)?;
+    let (comes_back, is_dense) = (Return::Whole, false);
+    let run = take_from_source(
+        heap,
+        slices,
+        Purpose {
+            comes_back,
+            is_dense,
+        },
+    )?;
+    let extent = new_extent(heap, run)?;
     heap.budget.extents.append(extent);
     Ok(())
 }

@@ -1,19 +1,37 @@
 //! Mapping, unmapping and purging.
 
+use core::mem;
 use core::ops::Range;
-use core::ptr::NonNull;
+use core::ptr::{self, NonNull};
+use core::sync::atomic::Ordering::Relaxed;
 
 use super::checker::{self, Event, span};
 use super::sys;
 pub(crate) use super::sys::page_size;
+use crate::sync::plain::AtomicPtr;
 
 const SMALLEST_PAGE: usize = 4096;
 
+/// Null, or what [`on_shortage`] was given.
+static MAKE_ROOM: AtomicPtr<()> = AtomicPtr::new(ptr::null_mut());
+
+/// Gives [`map_sparse`] a way to make room for so many bytes, which says whether it unmapped anything.
+pub(crate) fn on_shortage(make_room: fn(usize) -> bool) {
+    MAKE_ROOM.store(make_room as *mut (), Relaxed);
+}
+
 /// Maps zeroed memory for tables, of which only the parts in use become resident.
 pub(crate) fn map_sparse(bytes: usize) -> Option<NonNull<u8>> {
-    let start = sys::map(0, bytes)?;
-    advise_huge_pages(start, bytes, false);
-    Some(start)
+    loop {
+        if let Some(start) = sys::map(0, bytes) {
+            advise_huge_pages(start, bytes, false);
+            return Some(start);
+        }
+        // SAFETY: only `on_shortage` stores the pointer, from such a function.
+        let make_room: Option<fn(usize) -> bool> =
+            unsafe { mem::transmute(MAKE_ROOM.load(Relaxed)) };
+        make_room?(bytes).then_some(())?;
+    }
 }
 
 /// Maps zeroed memory at a multiple of `align`. `bytes` is a multiple of the page size.

@@ -130,7 +130,7 @@ impl RegionList {
         }
     }
 
-    pub(crate) fn iter(&self) -> impl Iterator<Item = &'static Region> + use<> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = &'static Region> + use<> {
         let mut rest = self.0.get();
         iter::from_fn(move || {
             loop {

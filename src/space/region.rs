@@ -227,12 +227,7 @@ impl Region {
 
     /// Takes the first slices of a region that is in no list yet. Also says how many were zero.
     pub(crate) fn claim(&'static self, slices: usize) -> Option<(Run, usize)> {
-        loop {
-            let first = self.find(0..self.slices(), slices)?;
-            if let Some(claimed) = self.claim_at(first..first + slices) {
-                return Some(claimed);
-            }
-        }
+        self.claim_at(0..slices)
     }
 
     /// Takes a range if it is free. Also says how many of its slices were zero.

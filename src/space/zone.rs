@@ -273,6 +273,7 @@ impl Zone {
         // Elsewhere, one small block must not make a whole huge page resident.
         memory::advise_huge_pages(region.start, region.bytes(), self == Self::Dense);
         MAPPED.fetch_add(region.slices, Relaxed);
+        memory::on_shortage(|bytes| super::make_room(Self::Anywhere, bytes.div_ceil(SLICE)));
     }
 
     /// Whether the zone lately had no free addresses for a mapping of this length.

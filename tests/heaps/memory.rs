@@ -101,7 +101,7 @@ fn trim_returns_the_unused_part_of_a_huge_page() {
         let heap = Heap::new().unwrap();
         let _first = Block::new(&heap, 2 * MIB);
         let grown = growth_during(|| {
-            Block::new(&heap, 128 * KIB).leak();
+            Block::new(&heap, 1000).leak();
             heap.trim();
         });
         assert!(grown <= 512 * KIB, "{grown}");
@@ -124,13 +124,14 @@ fn only_a_big_heap_asks_for_huge_pages_and_not_where_it_has_trimmed() {
             page_size() == 4 * KIB && Path::new("/sys/kernel/mm/transparent_hugepage").exists();
         let (big, small) = (Heap::new().unwrap(), Heap::new().unwrap());
         let start = resident_bytes();
-        let mut blocks = many(&big, 36, 128 * KIB);
+        let mut blocks = many(&big, 4600, KIB);
         assert!(!asks_for_huge_pages(blocks[0].addr()));
-        assert_eq!(asks_for_huge_pages(blocks[35].addr()), exist);
-        assert!(!asks_for_huge_pages(Block::new(&small, 128 * KIB).addr()));
+        assert_eq!(asks_for_huge_pages(blocks[4599].addr()), exist);
+        assert!(!asks_for_huge_pages(Block::new(&small, KIB).addr()));
+        assert!(!asks_for_huge_pages(Block::new(&big, 128 * KIB).addr()));
 
-        let survivor = blocks.swap_remove(20);
-        let beyond = blocks[20].addr();
+        let beyond = blocks[4599].addr();
+        let survivor = blocks.swap_remove(2600);
         drop(blocks);
         big.trim();
         assert!(!asks_for_huge_pages(survivor.addr()));

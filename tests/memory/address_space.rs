@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use tenure::{AllocCause, Heap, Location, Ptr};
+use tenure::{AllocCause, Growth, Heap, Location, Ptr};
 
 use crate::blocks::*;
 use crate::process::*;
@@ -83,7 +83,7 @@ fn threads_keep_their_blocks_while_holes_are_unmapped() {
             for _ in 0..100 {
                 let blocks = [(); 8].map(|()| Block::try_new(&heap, bytes(size)));
                 drop(blocks);
-                free_all(heap.alloc(bytes(HUGE)).ok());
+                free_all(heap.alloc(bytes(HUGE)));
             }
         };
         thread::scope(|scope| {
@@ -105,6 +105,36 @@ fn a_burst_leaves_its_addresses_to_the_rest_of_the_program() {
         free_all([(); 1000].map(|()| heap.alloc(bytes(MIB)).unwrap()));
         let left = mapped_bytes() - start;
         assert!(left <= 256 * MIB, "{left}");
+    });
+}
+
+#[test]
+fn holes_between_live_blocks_serve_the_librarys_own_records() {
+    in_child(|| {
+        let mut heaps = Vec::with_capacity(5000);
+        let heap = heap_under_a_limit();
+        let blocks = exhaust(&heap, MIB);
+        let _the_rest = exhaust(&heap, 80 * KIB);
+        free_all(blocks.iter().copied().step_by(2));
+        heaps.extend((0..5000).map(|_| Heap::new().unwrap()));
+    });
+}
+
+#[test]
+fn a_heap_with_a_growth_step_reuses_its_holes() {
+    in_child(|| {
+        let heap = Heap::builder()
+            .growth(Growth::By(16 * MIB))
+            .build()
+            .unwrap();
+        let start = mapped_bytes();
+        let mut survivors = Vec::new();
+        for _ in 0..100 {
+            (0..64).for_each(|_| free_all(heap.alloc(bytes(256 * KIB))));
+            survivors.push(Block::new(&heap, 80 * KIB));
+        }
+        let grown = mapped_bytes() - start;
+        assert!(grown <= 64 * MIB, "{grown}");
     });
 }
 

@@ -10,6 +10,37 @@ use crate::process::*;
 use crate::support::in_child;
 
 #[test]
+fn huge_pages_do_not_fill_buffers_that_are_barely_touched() {
+    in_child(|| {
+        for size in [32 * KIB, 64 * KIB, 128 * KIB, MIB, 8 * MIB] {
+            let (heap, start) = (Heap::new().unwrap(), resident_bytes());
+            let count = 256 * MIB / size;
+            for _ in 0..count {
+                // SAFETY: the block is live.
+                unsafe { heap.alloc(bytes(size)).unwrap().as_raw().write(1) };
+            }
+            let grown = resident_bytes().saturating_sub(start);
+            assert!(grown <= count * page_size() + 4 * MIB, "{size}: {grown}");
+            // SAFETY: no block is used again.
+            unsafe { heap.destroy() }.unwrap();
+            Heap::standard().trim();
+        }
+    });
+}
+
+#[test]
+fn small_blocks_and_large_ones_reuse_each_others_memory() {
+    in_child(|| {
+        let (heap, start) = (Heap::new().unwrap(), resident_bytes());
+        for size in [KIB, 256 * KIB, KIB] {
+            let _blocks = many(&heap, 24 * MIB / size, size);
+            let grown = resident_bytes().saturating_sub(start);
+            assert!(grown <= 32 * MIB, "{size}: {grown}");
+        }
+    });
+}
+
+#[test]
 fn buffers_that_are_replaced_are_not_faulted_in_again() {
     in_child(|| {
         let (heap, start) = (Heap::new().unwrap(), resident_bytes());

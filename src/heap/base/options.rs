@@ -3,7 +3,7 @@
 use core::fmt;
 use core::ops::Range;
 
-use crate::space::{HUGE_PAGE, Zone};
+use crate::space::Zone;
 
 /// How hard a heap looks for misuse. A fault that it finds aborts the process with one line.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -57,14 +57,14 @@ pub enum Location {
 }
 
 impl Location {
-    /// The zones to try, in order, for a heap that holds this much.
-    pub(crate) fn zones(self, held: usize) -> &'static [Zone] {
+    /// The zone to try first. Only a heap without a location gets huge pages.
+    pub(crate) fn zone(self, suits_huge_pages: bool) -> Zone {
         match self {
-            Self::Anywhere if held < HUGE_PAGE => &[Zone::Anywhere, Zone::Dense],
-            Self::Anywhere => &[Zone::Dense, Zone::Anywhere],
-            Self::Below16M => &[Zone::Below16M],
-            Self::Below2G => &[Zone::From16MTo2G, Zone::Below16M],
-            Self::Above2G => &[Zone::Above2G],
+            Self::Anywhere if suits_huge_pages => Zone::Dense,
+            Self::Anywhere => Zone::Anywhere,
+            Self::Below16M => Zone::Below16M,
+            Self::Below2G => Zone::From16MTo2G,
+            Self::Above2G => Zone::Above2G,
         }
     }
 
