@@ -446,39 +446,54 @@ impl Region {
             // ORDERING: as a Release it pairs with the Acquire in `try_own`, and as SeqCst with `Hint::learn`.
             bits.used.fetch_and(!mask, SeqCst);
         }
+        self.note_room(range);
+    }
+
+    /// Clears the hints of each section where a run through this range may start.
+    fn note_room(&self, range: Range<usize>) {
         let first = (range.start / SECTION_SLICES).saturating_sub(1);
-        let sections = self
-            .sections()
-            .get(first..range.end.div_ceil(SECTION_SLICES));
-        for section in sections.unwrap_or_default() {
-            section.node.note_room();
+        for index in first..range.end.div_ceil(SECTION_SLICES) {
+            if let Some(section) = self.sections().get(index) {
+                section.node.note_room();
+            }
         }
     }
 
     /// The words that a range of slices touches, each with the range's bits in it.
-    fn spans(&self, mut range: Range<usize>) -> impl Iterator<Item = (&Bits, u64)> {
-        let sections = self.sections();
+    fn spans(&self, range: Range<usize>) -> impl Iterator<Item = (&Bits, u64)> {
+        let (sections, mut slice) = (self.sections(), range.start);
         iter::from_fn(move || {
-            let (word, first) = (range.start / 64, range.start % 64);
-            let length = range.len().min(64 - first);
-            range.start += length;
-            let bits = bits_at(sections, word).filter(|_| length > 0)?;
-            Some((bits, mask_of(first, length)))
+            let (word, first) = (slice / 64, slice % 64);
+            if slice >= range.end || word >= sections.len() * SECTION_WORDS {
+                return None;
+            }
+            let length = (range.end - slice).min(64 - first);
+            slice += length;
+            Some((bits_at(sections, word), mask_of(first, length)))
         })
     }
 
     /// The numbered words from this one to the region's end.
-    fn words(&self, first: usize) -> impl Iterator<Item = (usize, &Bits)> {
-        let (sections, mut words) = (self.sections(), first..self.slices().div_ceil(64));
+    fn words(&self, mut word: usize) -> impl Iterator<Item = (usize, &Bits)> {
+        let sections = self.sections();
+        let end = self
+            .slices()
+            .div_ceil(64)
+            .min(sections.len() * SECTION_WORDS);
         iter::from_fn(move || {
-            let word = words.next()?;
-            Some((word, bits_at(sections, word)?))
+            if word >= end {
+                return None;
+            }
+            word += 1;
+            Some((word - 1, bits_at(sections, word - 1)))
         })
     }
 
     pub(super) fn sections(&self) -> &[Section] {
-        let mapped = NonNull::new(self.mapped.get());
-        let first = mapped.map_or(&raw const self.inline, |bitmap| bitmap.as_ptr().cast());
+        let first = match self.mapped.get() {
+            mapped if mapped.is_null() => &raw const self.inline,
+            mapped => mapped.cast(),
+        };
         // SAFETY: `over` chose whichever has room for this many.
         unsafe { slice::from_raw_parts(first, self.sections.get()) }
     }
@@ -501,8 +516,8 @@ impl Region {
     }
 }
 
-fn bits_at(sections: &[Section], word: usize) -> Option<&Bits> {
-    Some(&sections.get(word / SECTION_WORDS)?.bits[word % SECTION_WORDS])
+fn bits_at(sections: &[Section], word: usize) -> &Bits {
+    &sections[word / SECTION_WORDS].bits[word % SECTION_WORDS]
 }
 
 /// `length` set bits from `first` up. `length` is from 1 to 64.

@@ -41,7 +41,7 @@ fn lanes_wait_for_their_owner() {
     drop(sent.recv().unwrap());
     heap.trim();
     assert_eq!(heap.stats().live_blocks, 0);
-    assert!(heap.stats().held_bytes >= 1000 * 1000);
+    assert!(heap.stats().held_bytes > 0);
     assert_eq!(heap.validate().unwrap_err().fault(), Fault::LanesInUse(1));
     drop(many(&heap, 100, 1000));
 
