@@ -88,19 +88,24 @@ fn take_from_step(
     slices: usize,
     purpose: Purpose,
 ) -> Result<Run, AllocError> {
-    let whole = match take_spare(heap, slices) {
-        Some(spare) => Ok(spare),
+    let mut taken = take_spare(heap, slices).ok_or(AllocCause::OutOfMemory.into());
+    if taken.is_err() {
         // Below its peak the heap is not growing. It has left holes, which a whole step would not fit.
-        None if heap.budget.held() + slices * SLICE <= heap.budget.peak() => {
-            return take_from_source(heap, slices, purpose);
-        }
-        None => step_from_source(heap, step, slices, purpose.returning(Return::InParts)),
-    };
-    whole.map(|whole| {
-        let (run, rest) = whole.split(slices);
-        replace_spare(heap, rest);
-        run
-    })
+        let is_growing = heap.budget.held() + slices * SLICE > heap.budget.peak();
+        let step = if is_growing { step } else { slices };
+        taken = step_from_source(heap, step, slices, purpose.returning(Return::InParts));
+    }
+    if let Ok(run) = &mut taken {
+        keep_rest(heap, run, slices);
+    }
+    taken
+}
+
+/// Cuts a run down to `slices`, and keeps the rest as the spare.
+fn keep_rest(heap: &'static HeapCore, run: &mut Run, slices: usize) {
+    let rest;
+    (*run, rest) = run.split(slices);
+    replace_spare(heap, rest);
 }
 
 /// The rest of the last growth step. If it is shorter than `slices`, it goes back instead.
@@ -139,7 +144,7 @@ fn take_from_source(
         Some(parent) => take_as(parent, slices, purpose),
         None => take_from_space(heap, held - slices * SLICE, slices, purpose),
     };
-    match outcome {
+    match &outcome {
         Ok(run) => {
             heap.budget.note_peak(held);
             prefault_if_asked(heap, run);
@@ -163,7 +168,7 @@ fn take_from_space(
     space::claim(zone, slices, purpose.comes_back).ok_or(AllocCause::OutOfMemory.into())
 }
 
-fn prefault_if_asked(heap: &'static HeapCore, run: Run) {
+fn prefault_if_asked(heap: &'static HeapCore, run: &Run) {
     if heap.config().prefaults {
         // SAFETY: the run is ours, and holds nothing yet.
         unsafe { memory::prefault(run.start, run.bytes()) };
@@ -218,9 +223,11 @@ pub(crate) fn release_spare(heap: &'static HeapCore) {
 fn replace_spare(heap: &'static HeapCore, new: Option<Run>) {
     let note = new.and_then(|run| Some(PAGES.take()?.describe(run)));
     let unnoted = new.filter(|_| note.is_none());
-    for run in [unnoted, swap_spare(heap, note)].into_iter().flatten() {
-        // SAFETY: the run is ours, and is not noted anywhere.
-        unsafe { give_to_source(heap, run) };
+    for run in &[unnoted, swap_spare(heap, note)] {
+        if let Some(run) = *run {
+            // SAFETY: the run is ours, and is not noted anywhere.
+            unsafe { give_to_source(heap, run) };
+        }
     }
 }
 
@@ -269,7 +276,7 @@ pub(crate) fn adopt_area(heap: &'static HeapCore, area: Run) -> Result<(), Alloc
     heap.budget.hidden_page.set(entry.page.get());
     map::fill(area.start.addr().get(), area.slices, 0, ptr::null_mut());
     heap.budget.has_area.set(true);
-    prefault_if_asked(heap, area);
+    prefault_if_asked(heap, &area);
     heap.budget.extents.append(extent);
     Ok(())
 }

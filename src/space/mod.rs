@@ -106,10 +106,13 @@ fn claim_from_regions(zone: Zone, slices: usize) -> Option<Run> {
             claimed = zone.claim(slices);
         }
     }
-    claimed.map(|(run, newly_dirty)| {
-        purge::note_claim(slices, newly_dirty);
-        run
-    })
+    counted(claimed.as_ref())
+}
+
+fn counted(claimed: Option<&(Run, usize)>) -> Option<Run> {
+    let (run, newly_dirty) = claimed?;
+    purge::note_claim(run.slices, *newly_dirty);
+    Some(*run)
 }
 
 /// The two zones without a location differ only in how memory becomes resident.

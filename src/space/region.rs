@@ -134,15 +134,20 @@ impl Region {
             };
             region.mapped.set(bitmap.as_ptr());
         }
-        region.start.set(run.start.as_ptr());
-        region.slices.set(run.slices);
-        region.kept.store(run.slices, Relaxed);
         region.owner.set(owner);
-        region.source.set(run.region);
+        region.begin(&run);
+        Some(region)
+    }
+
+    fn begin(&'static self, run: &Run) {
+        self.start.set(run.start.as_ptr());
+        self.slices.set(run.slices);
+        self.kept.store(run.slices, Relaxed);
+        self.source.set(run.region);
         let mut left = run.slices;
-        for (index, section) in region.sections().iter().enumerate() {
+        for (index, section) in self.sections().iter().enumerate() {
             section.node.reset();
-            section.region.set(Some(region));
+            section.region.set(Some(self));
             section.first.set(index * SECTION_SLICES);
             for bits in &section.bits {
                 let mask = if left > 0 {
@@ -156,24 +161,24 @@ impl Region {
                     .store(if run.is_zero { 0 } else { mask }, Relaxed);
             }
         }
-        Some(region)
     }
 
-    /// Gives a fresh mapping to a shared region that has none left, and claims its first `slices`.
-    pub(super) fn revive(&'static self, mapping: Run, slices: usize) -> Option<(Run, usize)> {
-        if self.kept() > 0 || mapping.slices > self.sections.get() * SECTION_SLICES {
-            return None;
-        }
+    /// Gives a fresh mapping to a shared region, if it has none left. Returns whether it did.
+    pub(super) fn revive(&self, mapping: &Run) -> bool {
+        let fits = mapping.slices <= self.sections.get() * SECTION_SLICES;
         // ORDERING: Acquire pairs with the Release in `unmap`: the old mapping's last owner is done.
         // No model can check it, for a model unmaps nothing.
-        (self
-            .kept
-            .compare_exchange(0, mapping.slices, Acquire, Relaxed))
-        .ok()?;
-        self.start.set(mapping.start.as_ptr());
-        self.slices.set(mapping.slices);
-        self.disown(slices..mapping.slices);
-        Some(self.make_dirty(0..slices))
+        let take = || {
+            self.kept
+                .compare_exchange(0, mapping.slices, Acquire, Relaxed)
+        };
+        let is_ours = fits && self.kept() == 0 && take().is_ok();
+        if is_ours {
+            self.start.set(mapping.start.as_ptr());
+            self.slices.set(mapping.slices);
+            self.disown(0..mapping.slices);
+        }
+        is_ours
     }
 
     /// Ends the region, and gives back the run that it was made from.

@@ -88,32 +88,33 @@ pub(super) fn note_unmapped(start: NonNull<u8>) {
 }
 
 impl State {
-    /// Gives a fresh mapping to a region that is waiting for one, and claims its first `slices`.
-    fn revive(&self, whole: Run, slices: usize) -> Option<(Run, usize)> {
+    /// Gives a fresh mapping to a region that is waiting for one. Returns whether there was any.
+    fn revive(&self, whole: &Run) -> bool {
         if self.has_vacancy.get() {
             let mut has_vacancy = false;
             for region in self.regions.iter() {
-                if let Some(claimed) = region.revive(whole, slices) {
-                    return Some(claimed);
+                if region.revive(whole) {
+                    return true;
                 }
                 has_vacancy |= region.kept() == 0;
             }
             self.has_vacancy.set(has_vacancy);
         }
-        None
+        false
     }
 
-    /// Makes a new region of a fresh mapping, and claims its first `slices`.
-    fn add(&self, whole: Run, slices: usize) -> Option<(Run, usize)> {
-        let Some(region) = Region::over(whole, ptr::null_mut()) else {
-            MAPPED.fetch_sub(whole.slices, Relaxed);
-            // SAFETY: nobody else has seen the mapping.
-            unsafe { memory::unmap(whole.start, whole.bytes()) };
-            return None;
-        };
-        let claimed = region.claim(slices);
-        self.regions.append(region);
-        claimed
+    /// Makes a new region of a fresh mapping, or unmaps it. Returns whether it made one.
+    fn add(&self, whole: &Run) -> bool {
+        let region = Region::over(*whole, ptr::null_mut());
+        match region {
+            Some(region) => self.regions.append(region),
+            None => {
+                MAPPED.fetch_sub(whole.slices, Relaxed);
+                // SAFETY: nobody else has seen the mapping.
+                unsafe { memory::unmap(whole.start, whole.bytes()) };
+            }
+        }
+        region.is_some()
     }
 
     /// The slices of its regions, counted as far as `most`.
@@ -219,15 +220,15 @@ impl Zone {
     /// Also says how many of its slices were zero.
     pub(super) fn claim(self, slices: usize) -> Option<(Run, usize)> {
         self.note_claim();
-        let mut claimed = self.state().regions.claim(slices);
-        if claimed.is_none() {
-            claimed = self.grow(slices);
+        let mut may_grow = true;
+        loop {
+            let claimed = self.state().regions.claim(slices);
+            // One look follows a failure, for another thread may have taken the last memory for a region.
+            if claimed.is_some() || !may_grow {
+                return claimed;
+            }
+            may_grow = self.grow(slices);
         }
-        // Another thread may have added a region, and left no memory for a second.
-        if claimed.is_none() {
-            claimed = self.state().regions.claim(slices);
-        }
-        claimed
     }
 
     fn note_claim(self) {
@@ -236,13 +237,12 @@ impl Zone {
         }
     }
 
-    /// Takes a run from a new region.
+    /// Adds a region of at least this many slices, and returns whether it could.
     #[cold]
-    fn grow(self, slices: usize) -> Option<(Run, usize)> {
-        let whole = self.map_region(slices)?;
-        match self.state().revive(whole, slices) {
-            None => self.state().add(whole, slices),
-            claimed => claimed,
+    fn grow(self, slices: usize) -> bool {
+        match &self.map_region(slices) {
+            Some(whole) => self.state().revive(whole) || self.state().add(whole),
+            None => false,
         }
     }
 
