@@ -9,6 +9,7 @@ pub use crate::heap::{
     malloc_zeroed, smallest_fixed_heap, totals,
 };
 pub use crate::os::{abort_with, set_errno, without_cancellation};
+pub use crate::space::slab::{FIRST_CHUNK, Place, Record, Slab};
 pub use crate::space::{allow_own_mappings, keep_idle, set_mapping_threshold};
 
 use crate::arena::{Arena, Eval};

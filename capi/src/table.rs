@@ -9,17 +9,17 @@
 //! - Slots never move and are never freed, so any token can be checked.
 //! - Nothing waits, so a signal handler may make any call.
 
-use core::alloc::Layout;
 use core::cell::UnsafeCell;
 use core::mem::{self, MaybeUninit};
 use core::ops::{Deref, DerefMut};
 use core::ptr;
+use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
-use std::alloc;
 
-const FIRST_CHUNK: usize = 16;
-const CHUNKS: usize = 26;
+use tenure::__private::{FIRST_CHUNK, Place, Record, Slab};
+
+/// As many as a token has indices for.
+const CHUNKS: usize = (u32::BITS - KIND_BITS - FIRST_CHUNK.ilog2()) as usize;
 const KIND_BITS: u32 = 2;
 /// In a slot's count: the token is live. The bits below it count the [`Held`]s.
 const LIVE: u32 = 1 << 31;
@@ -90,10 +90,25 @@ fn split(word: u64) -> (u32, u32) {
 struct Slot<T> {
     /// The generation and the count.
     state: AtomicU64,
-    /// The next vacant slot's index plus one, or zero.
-    next: AtomicU32,
+    place: Place,
     value: UnsafeCell<MaybeUninit<T>>,
 }
+
+// SAFETY: `state` gives the value to one thread, or shares it among several.
+unsafe impl<T: Send + Sync> Sync for Slot<T> {}
+
+// SAFETY: every field is an atomic for which zero is valid, or is `MaybeUninit`. `Table::new`
+// checks the alignment.
+unsafe impl<T: Storable> Record for Slot<T> {
+    fn place(&self) -> &Place {
+        &self.place
+    }
+}
+
+/// What a table can hold.
+pub(crate) trait Storable: Send + Sync + 'static {}
+
+impl<T: Send + Sync + 'static> Storable for T {}
 
 /// Why a token gave no value.
 #[derive(Debug, PartialEq, Eq)]
@@ -104,35 +119,25 @@ pub(crate) enum Refusal {
 
 pub(crate) struct Table<T> {
     kind: Kind,
-    /// Each chunk has twice the slots of the one before.
-    chunks: [AtomicPtr<Slot<T>>; CHUNKS],
-    /// How many slots have ever been handed out.
-    used: AtomicU32,
-    /// A count of changes, against ABA, and the first vacant slot's index plus one.
-    vacant: AtomicU64,
+    slots: Slab<Slot<T>, CHUNKS>,
 }
 
-// `AtomicPtr` is `Sync` whatever it points to, hence the bounds.
-impl<T: Send + Sync> Table<T> {
+impl<T: Storable> Table<T> {
     pub(crate) const fn new(kind: Kind) -> Self {
-        Self {
-            kind,
-            chunks: [const { AtomicPtr::new(ptr::null_mut()) }; CHUNKS],
-            used: AtomicU32::new(0),
-            vacant: AtomicU64::new(0),
-        }
+        const { assert!(align_of::<T>() <= 4096) };
+        let slots = Slab::new();
+        Self { kind, slots }
     }
 
     /// Stores `value` under a new token. Drops it if there is no memory.
     pub(crate) fn insert(&self, value: T) -> Option<Token> {
-        let index = self.reuse().or_else(|| self.extend())?;
-        let slot = self.slot(index)?;
+        let slot = self.slots.take()?;
         let generation = split(slot.state.load(Relaxed)).0 + 1;
         // SAFETY: the slot is vacant, and ours alone until its count is set.
         unsafe { slot.value.get().write(MaybeUninit::new(value)) };
         // ORDERING: Release pairs with each Acquire of the state, which then sees the value.
         slot.state.store(join(generation, LIVE), Release);
-        Some(self.token(generation, index))
+        Some(self.token(generation, slot.place.index()))
     }
 
     /// Keeps the value in place until the result is dropped.
@@ -144,8 +149,8 @@ impl<T: Send + Sync> Table<T> {
 
     /// Holds each value in turn.
     pub(crate) fn all(&self) -> impl Iterator<Item = Held<'_, T>> {
-        (0..self.used.load(Relaxed)).filter_map(|index| {
-            let generation = split(self.slot(index)?.state.load(Relaxed)).0;
+        (0..self.slots.made()).filter_map(|index| {
+            let generation = split(self.slots.get(index)?.state.load(Relaxed)).0;
             self.hold(self.token(generation, index)).ok()
         })
     }
@@ -184,7 +189,7 @@ impl<T: Send + Sync> Table<T> {
     /// # Safety
     ///
     /// The caller has just taken the count of the token's slot to zero.
-    unsafe fn drop_value(&self, slot: &Slot<T>, token: Token) {
+    unsafe fn drop_value(&self, slot: &'static Slot<T>, token: Token) {
         // SAFETY: the token is stale and nobody holds the value, so it is ours alone.
         let value = unsafe { slot.value.get().read().assume_init() };
         self.vacate(slot, token);
@@ -196,7 +201,7 @@ impl<T: Send + Sync> Table<T> {
         &self,
         token: Token,
         change: impl Fn(u32) -> Option<u32>,
-    ) -> Result<(&Slot<T>, u32), Refusal> {
+    ) -> Result<(&'static Slot<T>, u32), Refusal> {
         let slot = self.find(token).ok_or(Refusal::Stale)?;
         let update = |state| {
             Some(join(
@@ -217,96 +222,38 @@ impl<T: Send + Sync> Table<T> {
     }
 
     #[inline]
-    fn find(&self, token: Token) -> Option<&Slot<T>> {
+    fn find(&self, token: Token) -> Option<&'static Slot<T>> {
         let is_ours = token == self.token(token.generation(), token.index());
-        self.slot(token.index()).filter(|_| is_ours)
+        self.slots.get(token.index()).filter(|_| is_ours)
     }
 
-    #[inline]
-    fn slot(&self, index: u32) -> Option<&Slot<T>> {
-        let (chunk, offset) = locate(index);
-        // ORDERING: Acquire pairs with the exchange in `extend`, so the slots are seen zeroed.
-        let slots = self.chunks.get(chunk)?.load(Acquire);
-        // SAFETY: the chunk has more than `offset` slots, and is never freed.
-        (!slots.is_null()).then(|| unsafe { &*slots.add(offset) })
-    }
-
-    fn reuse(&self) -> Option<u32> {
-        let pop = |vacant| {
-            let (changes, first) = split(vacant);
-            let next = self.slot(first.checked_sub(1)?)?.next.load(Relaxed);
-            Some(join(changes.wrapping_add(1), next))
-        };
-        // ORDERING: Acquire pairs with the Release in `vacate`: the link is set, the old value gone.
-        let vacant = self.vacant.fetch_update(Acquire, Acquire, pop).ok()?;
-        Some(split(vacant).1 - 1)
-    }
-
-    fn vacate(&self, slot: &Slot<T>, token: Token) {
+    fn vacate(&self, slot: &'static Slot<T>, token: Token) {
         // A slot that has run out of generations is never used again.
-        if token.generation() == u32::MAX {
-            return;
+        if token.generation() < u32::MAX {
+            self.slots.give_back(slot);
         }
-        let push = |vacant| {
-            let (changes, first) = split(vacant);
-            slot.next.store(first, Relaxed);
-            Some(join(changes.wrapping_add(1), token.index() + 1))
-        };
-        // ORDERING: Release pairs with the Acquire in `reuse`.
-        let _always_ok = self.vacant.fetch_update(Release, Relaxed, push);
     }
-
-    fn extend(&self) -> Option<u32> {
-        let claim = |index| self.add_chunk(locate(index).0).map(|()| index + 1);
-        // ORDERING: pairs with itself, so a later claimer sees the earlier ones' chunks.
-        self.used.fetch_update(AcqRel, Acquire, claim).ok()
-    }
-
-    fn add_chunk(&self, number: usize) -> Option<()> {
-        let chunk = self.chunks.get(number)?;
-        if !chunk.load(Relaxed).is_null() {
-            return Some(());
-        }
-        let layout = Layout::array::<Slot<T>>(FIRST_CHUNK << number).ok()?;
-        // SAFETY: a slot is not zero-sized.
-        let slots = ptr::NonNull::new(unsafe { alloc::alloc_zeroed(layout) })?.as_ptr();
-        // ORDERING: Release pairs with the Acquire in `slot`.
-        let installed = chunk.compare_exchange(ptr::null_mut(), slots.cast(), Release, Relaxed);
-        if installed.is_err() {
-            // SAFETY: another caller's chunk won, so nobody has seen ours.
-            unsafe { alloc::dealloc(slots, layout) };
-        }
-        Some(())
-    }
-}
-
-/// A slot's chunk, and its place there.
-#[inline]
-fn locate(index: u32) -> (usize, usize) {
-    let position = index as usize + FIRST_CHUNK;
-    let chunk = (position.ilog2() - FIRST_CHUNK.ilog2()) as usize;
-    (chunk, position - (FIRST_CHUNK << chunk))
 }
 
 /// Keeps a value in place, even after its token has gone stale.
-pub(crate) struct Held<'t, T: Send + Sync> {
+pub(crate) struct Held<'t, T: Storable> {
     table: &'t Table<T>,
-    slot: &'t Slot<T>,
+    slot: &'static Slot<T>,
     token: Token,
 }
 
 // SAFETY: it gives only `&T`, and any thread may end its count and drop the value.
-unsafe impl<T: Send + Sync> Send for Held<'_, T> {}
+unsafe impl<T: Storable> Send for Held<'_, T> {}
 // SAFETY: as above.
-unsafe impl<T: Send + Sync> Sync for Held<'_, T> {}
+unsafe impl<T: Storable> Sync for Held<'_, T> {}
 
-impl<T: Send + Sync> Held<'_, T> {
+impl<T: Storable> Held<'_, T> {
     pub(crate) fn token(&self) -> Token {
         self.token
     }
 }
 
-impl<T: Send + Sync> Deref for Held<'_, T> {
+impl<T: Storable> Deref for Held<'_, T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -315,7 +262,7 @@ impl<T: Send + Sync> Deref for Held<'_, T> {
     }
 }
 
-impl<T: Send + Sync> Drop for Held<'_, T> {
+impl<T: Storable> Drop for Held<'_, T> {
     fn drop(&mut self) {
         // ORDERING: pairs with itself and with `recount`: whoever takes the count to zero
         // sees that the others have finished.
@@ -327,13 +274,13 @@ impl<T: Send + Sync> Drop for Held<'_, T> {
 }
 
 /// The only access to a value. Dropping it makes the token live again.
-pub(crate) struct Sole<'t, T: Send + Sync> {
+pub(crate) struct Sole<'t, T: Storable> {
     table: &'t Table<T>,
-    slot: &'t Slot<T>,
+    slot: &'static Slot<T>,
     token: Token,
 }
 
-impl<T: Send + Sync> Sole<'_, T> {
+impl<T: Storable> Sole<'_, T> {
     /// Removes the value for good, unless `end` hands it back. Returns whether it is gone.
     pub(crate) fn remove(self, end: impl FnOnce(T) -> Result<(), T>) -> bool {
         let (table, slot, token) = (self.table, self.slot, self.token);
@@ -355,7 +302,7 @@ impl<T: Send + Sync> Sole<'_, T> {
     }
 }
 
-impl<T: Send + Sync> Deref for Sole<'_, T> {
+impl<T: Storable> Deref for Sole<'_, T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -364,14 +311,14 @@ impl<T: Send + Sync> Deref for Sole<'_, T> {
     }
 }
 
-impl<T: Send + Sync> DerefMut for Sole<'_, T> {
+impl<T: Storable> DerefMut for Sole<'_, T> {
     fn deref_mut(&mut self) -> &mut T {
         // SAFETY: the value is in place, and ours alone.
         unsafe { (*self.slot.value.get()).assume_init_mut() }
     }
 }
 
-impl<T: Send + Sync> Drop for Sole<'_, T> {
+impl<T: Storable> Drop for Sole<'_, T> {
     fn drop(&mut self) {
         let state = join(self.token.generation(), LIVE);
         // ORDERING: Release pairs with each Acquire of the state, which then sees our changes.

@@ -120,3 +120,10 @@ pub fn finder(heap: &Heap) -> impl Fn() -> Option<Heap> + use<> {
 pub fn heap_for_signals() -> Option<Heap> {
     super::heap_for_signals()
 }
+
+/// A heap that signal scopes may choose. It has no initial memory, whose records would persist.
+pub fn offered() -> Heap {
+    let heap = Heap::new().unwrap();
+    super::meta::offers::offer(heap.core());
+    heap
+}

@@ -12,14 +12,14 @@ use crate::sync::plain::{AtomicPtr, AtomicU32};
 use crate::sync::relaxed::Half;
 
 /// The records in the first chunk. Each later chunk has twice as many.
-pub(crate) const FIRST_CHUNK: u32 = 64;
-const CHUNKS: usize = 20;
+pub const FIRST_CHUNK: u32 = 64;
+const USUAL_CHUNKS: usize = 20;
 
-/// Every index, and its successor, fits in this many bits.
-pub(crate) const INDEX_BITS: u32 = CHUNKS as u32 + FIRST_CHUNK.ilog2();
+/// In a slab of the usual size, every index and its successor fit in this many bits.
+pub(crate) const INDEX_BITS: u32 = USUAL_CHUNKS as u32 + FIRST_CHUNK.ilog2();
 
 /// A record's place in its slab.
-pub(crate) struct Place {
+pub struct Place {
     index: Half,
     /// The index plus one of the next record on its [`Stack`], or zero.
     next: Half,
@@ -33,15 +33,20 @@ impl Place {
         }
     }
 
-    pub(crate) fn index(&self) -> u32 {
+    /// The record's index, once it has been handed out.
+    #[inline]
+    pub fn index(&self) -> u32 {
         self.index.get()
     }
 }
 
+/// What a slab holds.
+///
 /// # Safety
 ///
 /// Zeroed memory is a valid `Self`, whose alignment is at most 4096.
-pub(crate) unsafe trait Record: Sync + Sized + 'static {
+pub unsafe trait Record: Sync + Sized + 'static {
+    /// The field that belongs to the slab.
     fn place(&self) -> &Place;
 }
 
@@ -69,7 +74,7 @@ impl Stack {
         });
     }
 
-    pub(crate) fn pop<T: Record>(&self, slab: &Slab<T>) -> Option<&'static T> {
+    pub(crate) fn pop<T: Record, const N: usize>(&self, slab: &Slab<T, N>) -> Option<&'static T> {
         // ORDERING: Acquire pairs with the Release in `push`, and shows the record's `next`.
         let top = self.0.fetch_update(Acquire, Acquire, |top| {
             Some(replace_top(top, slab.on_top(top)?.place().next.get()))
@@ -78,22 +83,25 @@ impl Stack {
     }
 
     /// A record that was on top a moment ago. It may be in any state by now.
-    pub(crate) fn peek<T: Record>(&self, slab: &Slab<T>) -> Option<&'static T> {
+    pub(crate) fn peek<T: Record, const N: usize>(&self, slab: &Slab<T, N>) -> Option<&'static T> {
         // ORDERING: Acquire pairs with the Release in `push`, and shows that the record has been
         // set up. No model can fail without it, for a model's atomics need no setting up.
         slab.on_top(self.0.load(Acquire))
     }
 }
 
-pub(crate) struct Slab<T> {
+/// Records by index, in chunks that are mapped as they are needed. Any handler may use one.
+pub struct Slab<T, const CHUNKS: usize = USUAL_CHUNKS> {
     chunks: [AtomicPtr<T>; CHUNKS],
     /// How many records have ever been handed out.
     made: AtomicU32,
     unused: Stack,
 }
 
-impl<T: Record> Slab<T> {
-    pub(crate) const fn new() -> Self {
+impl<T: Record, const CHUNKS: usize> Slab<T, CHUNKS> {
+    /// An empty slab, which has mapped nothing.
+    #[allow(clippy::new_without_default, reason = "slabs are statics")]
+    pub const fn new() -> Self {
         Self {
             chunks: [const { AtomicPtr::new(ptr::null_mut()) }; CHUNKS],
             made: AtomicU32::new(0),
@@ -109,7 +117,7 @@ impl<T: Record> Slab<T> {
     }
 
     /// A record that is zeroed, or as its last user left it.
-    pub(crate) fn take(&self) -> Option<&'static T> {
+    pub fn take(&self) -> Option<&'static T> {
         loop {
             if let Some(record) = self.take_mapped() {
                 return Some(record);
@@ -137,11 +145,14 @@ impl<T: Record> Slab<T> {
             .and_then(|()| self.map_chunk(chunk + 1));
     }
 
-    pub(crate) fn give_back(&self, record: &'static T) {
+    /// Lets a record that [`Self::take`] gave be taken again.
+    pub fn give_back(&self, record: &'static T) {
         self.unused.push(record);
     }
 
-    pub(crate) fn get(&self, index: u32) -> Option<&'static T> {
+    /// The record at an index, in any state, if its chunk is mapped.
+    #[inline]
+    pub fn get(&self, index: u32) -> Option<&'static T> {
         let (chunk, offset) = locate(index);
         // ORDERING: Acquire pairs with the exchange in `map_chunk`, which follows the mapping.
         // No model can check it, for a chunk is mapped once in a process, not once in an execution.
@@ -150,9 +161,14 @@ impl<T: Record> Slab<T> {
         Some(unsafe { start.add(offset).as_ref() })
     }
 
+    /// Records have been handed out at the indices below this.
+    pub fn made(&self) -> u32 {
+        self.made.load(Relaxed)
+    }
+
     /// Every record that has ever been handed out, in use or not.
     pub(crate) fn iter(&self) -> impl Iterator<Item = &'static T> {
-        (0..self.made.load(Relaxed)).filter_map(|index| self.get(index))
+        (0..self.made()).filter_map(|index| self.get(index))
     }
 
     fn on_top(&self, top: u64) -> Option<&'static T> {
@@ -195,6 +211,7 @@ impl<T: Record> Slab<T> {
 }
 
 /// The chunk that holds an index, and the offset there.
+#[inline]
 fn locate(index: u32) -> (usize, usize) {
     let position = index as usize + FIRST_CHUNK as usize;
     let chunk = (position.ilog2() - FIRST_CHUNK.ilog2()) as usize;
@@ -203,4 +220,38 @@ fn locate(index: u32) -> (usize, usize) {
 
 fn replace_top(top: u64, index: u32) -> u64 {
     (top | u64::from(u32::MAX)).wrapping_add(1) | u64::from(index)
+}
+
+#[cfg(all(test, not(tenure_model)))]
+mod tests {
+    use super::*;
+
+    // SAFETY: both fields are atomics for which zero is valid.
+    unsafe impl Record for Place {
+        fn place(&self) -> &Place {
+            self
+        }
+    }
+
+    #[test]
+    fn a_paused_pop_notices_that_its_record_came_back() {
+        let slab = Slab::<Place>::new();
+        let take_two = || [(); 2].map(|()| slab.take().unwrap());
+        take_two()
+            .into_iter()
+            .for_each(|record| slab.give_back(record));
+        let seen = slab.unused.0.load(Relaxed);
+
+        slab.give_back(take_two()[0]);
+        let now = slab.unused.0.load(Relaxed);
+        assert_eq!(now as u32, seen as u32);
+        assert_ne!(now, seen);
+    }
+
+    #[test]
+    fn a_slab_hands_out_each_index_of_its_chunks_and_no_more() {
+        let slab = Slab::<Place, 3>::new();
+        let indices = core::iter::from_fn(|| slab.take()).map(Place::index);
+        assert!(indices.eq(0..(FIRST_CHUNK << 3) - FIRST_CHUNK));
+    }
 }

@@ -60,38 +60,13 @@ fn a_slot_with_no_generation_left_is_not_reused() {
         .sole(table.insert(1).unwrap())
         .unwrap()
         .remove(|_| Ok(()));
-    let slot = table.slot(0).unwrap();
+    let slot = table.slots.get(0).unwrap();
     slot.state.store(join(u32::MAX - 1, 0), Relaxed);
     table
         .sole(table.insert(2).unwrap())
         .unwrap()
         .remove(|_| Ok(()));
     assert_eq!(table.insert(3).unwrap().index(), 1);
-}
-
-#[test]
-fn a_paused_pop_notices_that_its_slot_came_back() {
-    let table = Table::<u8>::new(Kind::Loan);
-    let remove = |token| table.sole(token).unwrap().remove(|_| Ok(()));
-    assert_eq!(
-        [1, 2].map(|value| table.insert(value).unwrap()).map(remove),
-        [true; 2]
-    );
-    let seen = table.vacant.load(Relaxed);
-
-    let [first, _kept] = [3, 4].map(|value| table.insert(value).unwrap());
-    remove(first);
-    let now = table.vacant.load(Relaxed);
-    assert_eq!(split(now).1, split(seen).1);
-    assert_ne!(now, seen);
-}
-
-#[test]
-fn every_chunk_fits_in_a_token() {
-    let slots = (FIRST_CHUNK << CHUNKS) - FIRST_CHUNK;
-    assert!(slots <= 1 << (32 - KIND_BITS));
-    let last = (CHUNKS - 1, (FIRST_CHUNK << (CHUNKS - 1)) - 1);
-    assert_eq!(locate(slots as u32 - 1), last);
 }
 
 #[test]
@@ -118,5 +93,5 @@ fn threads_never_share_a_slot() {
             .collect()
     });
     assert_eq!(tokens.len(), 4 * 20_000 * 3);
-    assert!(table.used.load(Relaxed) <= 12);
+    assert!(table.slots.made() <= 12);
 }

@@ -1,17 +1,9 @@
 //! The chain of heaps that signal scopes choose from. Each model ends with a search, which mends
 //! what its races have left stale.
 
-use tenure::__private::rig::heap_for_signals;
+use tenure::__private::rig::{heap_for_signals, offered};
 
 use crate::*;
-
-fn offered() -> Heap {
-    Heap::builder()
-        .for_signals(true)
-        .initial(1)
-        .build()
-        .unwrap()
-}
 
 #[test]
 fn an_older_heap_is_found_while_two_newer_ones_go() {
