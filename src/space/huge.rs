@@ -1,14 +1,12 @@
 //! The runs that have a mapping of their own: which get one, and unmapping them.
-//!
-//! No model checks the waiting list: what it orders is a write and a system call, and loom sees neither.
 
-use core::ptr::{self, NonNull};
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::ptr::NonNull;
+use core::sync::atomic::Ordering::Relaxed;
 
 use super::{Run, SLICE, map, zone};
 use crate::os::checker::{self, Event, span};
 use crate::os::memory;
-use crate::sync::plain::{AtomicBool, AtomicPtr, AtomicUsize};
+use crate::sync::plain::{AtomicBool, AtomicUsize, Stack};
 
 /// The lowest threshold, which is above every page of small blocks, and the highest.
 const LOWEST_THRESHOLD: usize = 512 << 10;
@@ -43,7 +41,7 @@ struct Waiting {
     bytes: usize,
 }
 
-static WAITING: AtomicPtr<Waiting> = AtomicPtr::new(ptr::null_mut());
+static WAITING: Stack<Waiting> = Stack::new();
 
 /// # Safety
 ///
@@ -64,24 +62,20 @@ pub(super) unsafe fn unmap_later(run: Run) {
     let (waiting, bytes) = (run.start.cast::<Waiting>(), zone::mapped_bytes(run.slices));
     let note = span(run.start.as_ptr(), size_of::<Waiting>());
     checker::tell(Event::Allowed(note));
-    // ORDERING: Release pairs with the Acquire in `unmap_waiting`, which reads the note.
-    let _ = WAITING.fetch_update(Release, Relaxed, |next| {
-        // SAFETY: the mapping is ours until the exchange succeeds.
-        unsafe { waiting.write(Waiting { next, bytes }) };
-        Some(waiting.as_ptr())
-    });
+    // SAFETY: the mapping is ours until it is pushed.
+    let link = |next| unsafe { waiting.write(Waiting { next, bytes }) };
+    WAITING.push(waiting.as_ptr(), link);
 }
 
 /// Returns whether there were any.
 pub(super) fn unmap_waiting() -> bool {
-    if WAITING.load(Relaxed).is_null() {
+    let mut next = WAITING.take();
+    if next.is_null() {
         return false;
     }
-    // ORDERING: Acquire pairs with the Release in `unmap_later`.
-    let mut next = WAITING.swap(ptr::null_mut(), Acquire);
     map::depart();
     while let Some(mapping) = NonNull::new(next) {
-        // SAFETY: the swap made every mapping on the list ours.
+        // SAFETY: `take` made every mapping on the list ours.
         unsafe {
             let waiting = mapping.read();
             memory::unmap(mapping.cast(), waiting.bytes);
