@@ -140,6 +140,22 @@ fn an_epoch_heap_fits() {
 }
 
 #[test]
+fn an_epoch_heap_fits_while_it_drops_idle_readers() {
+    in_child(|| {
+        let heap = Heap::builder().reclaim(Reclaim::Epoch).limit(2 * MIB);
+        heap.build().unwrap().enter(|| {
+            // The heap is full of retired blocks, so it scans from the depth of a refusal.
+            let guard = tenure::epoch::pin();
+            alloc_all();
+            free_all();
+            drop(guard);
+            let _readers = [(); 8].map(|()| then_sleep(|| drop(tenure::epoch::pin())));
+            assert_fits(alloc_all);
+        });
+    });
+}
+
+#[test]
 fn a_heap_within_another_fits() {
     assert_heap_fits(|| {
         let outer = Heap::builder().limit(4 * MIB).build().unwrap();
