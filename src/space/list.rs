@@ -17,7 +17,7 @@ use crate::sync::relaxed::{Byte, Flag, Link, raw};
 
 /// A search leaves hints only once it has wasted the time that this many slices take to scan.
 /// So a small space never pays for writing and clearing them.
-const WASTE_WITHOUT_HINTS: usize = 4096;
+const WASTE_WITHOUT_HINTS: usize = 2048;
 
 /// What reaching a section costs, on that scale.
 const WASTE_OF_A_VISIT: usize = 256;

@@ -456,7 +456,13 @@ impl Region {
 
     /// Clears the hints of each section where a run through this range may start.
     fn note_room(&self, range: Range<usize>) {
-        let first = (range.start / SECTION_SLICES).saturating_sub(1);
+        let mut first = range.start / SECTION_SLICES;
+        if let Some(section) = self.sections().get(first).filter(|_| first > 0) {
+            // A run from the section before must pass this one's first slice.
+            // ORDERING: SeqCst pairs with the update in `disown`: of two releases, the later sees both.
+            // No model can check it, for a model's regions have one section.
+            first -= usize::from(section.bits[0].used.load(SeqCst) & 1 == 0);
+        }
         for index in first..range.end.div_ceil(SECTION_SLICES) {
             if let Some(section) = self.sections().get(index) {
                 section.node.note_room();
