@@ -15,11 +15,11 @@ use super::meta::heap::HeapCore;
 use super::meta::page::{PAGES, Page};
 use crate::os::checker::{self, Event, span};
 use crate::os::memory;
-use crate::space::{self, HUGE_PAGE, MAX_BYTES, Region, Return, Run, SLICE, map};
+use crate::space::{self, HUGE_PAGE, MAX_BYTES, Region, Return, Run, SLICE, Zone, density, map};
 use crate::sync::relaxed::raw;
 
 /// The longest run that is taken to be written all over. Only pages of small blocks are this short,
-/// and carving writes to each of their blocks. A program may touch little of anything larger.
+/// and carving writes to each of their blocks. Of anything larger, the space has to guess.
 const DENSE_SLICES: usize = 4;
 
 /// What a run is for.
@@ -88,13 +88,15 @@ fn take_from_step(
     slices: usize,
     purpose: Purpose,
 ) -> Result<Run, AllocError> {
-    let mut taken = take_spare(heap, slices).ok_or(AllocCause::OutOfMemory.into());
-    if taken.is_err() {
-        // Below its peak the heap is not growing. It has left holes, which a whole step would not fit.
-        let is_growing = heap.budget.held() + slices * SLICE > heap.budget.peak();
-        let step = if is_growing { step } else { slices };
-        taken = step_from_source(heap, step, slices, purpose.returning(Return::InParts));
-    }
+    // Below its peak the heap is not growing. It has left holes, which a whole step would not fit.
+    let step = || match heap.budget.held() + slices * SLICE > heap.budget.peak() {
+        true => step,
+        false => slices,
+    };
+    let mut taken = match take_spare(heap, slices) {
+        Some(spare) => Ok(spare),
+        None => step_from_source(heap, step(), slices, purpose.returning(Return::InParts)),
+    };
     if let Ok(run) = &mut taken {
         keep_rest(heap, run, slices);
     }
@@ -160,12 +162,21 @@ fn take_from_space(
     slices: usize,
     purpose: Purpose,
 ) -> Result<Run, AllocError> {
+    let run = space::claim(
+        zone_for(heap, held, slices, purpose),
+        slices,
+        purpose.comes_back,
+    );
+    if !purpose.is_dense && held >= HUGE_PAGE {
+        run.as_ref().inspect(|run| density::observe(run));
+    }
+    run.ok_or(AllocCause::OutOfMemory.into())
+}
+
+fn zone_for(heap: &HeapCore, held: usize, slices: usize, purpose: Purpose) -> Zone {
+    let is_dense = purpose.is_dense || heap.config().prefaults || density::is_likely_dense(slices);
     // A huge page would be most of a small heap.
-    let zone = heap
-        .config()
-        .location
-        .zone(purpose.is_dense && held >= HUGE_PAGE);
-    space::claim(zone, slices, purpose.comes_back).ok_or(AllocCause::OutOfMemory.into())
+    heap.config().location.zone(is_dense && held >= HUGE_PAGE)
 }
 
 fn prefault_if_asked(heap: &'static HeapCore, run: &Run) {

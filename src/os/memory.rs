@@ -7,7 +7,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::checker::{self, Event, span};
 use super::sys;
-pub(crate) use super::sys::page_size;
+pub(crate) use super::sys::{is_nonzero, page_size};
 use crate::sync::plain::AtomicPtr;
 
 const SMALLEST_PAGE: usize = 4096;

@@ -4,6 +4,7 @@
 //! signal or real-time scope, [`release`] makes no system call. A handler's stack is small, so
 //! these files prefer loops to chains of adapters, whose frames add up in an unoptimized build.
 
+pub(crate) mod density;
 mod hint;
 mod huge;
 mod list;

@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::list::RegionList;
 use super::region::{Keep, Region, Returned, SECTION_SLICES};
-use super::{HUGE_PAGE, Run, SLICE, map};
+use super::{HUGE_PAGE, Run, SLICE, density, map};
 use crate::os::checker::{self, Event, span};
 use crate::os::coarse_millis;
 use crate::os::memory::{self, Purger, Shortage};
@@ -133,6 +133,7 @@ impl State {
     fn note(&self, returned: Returned) -> Returned {
         if returned.unmapped > 0 {
             MAPPED.fetch_sub(returned.unmapped, Relaxed);
+            density::forget_pick();
             self.has_vacancy.set(true);
             self.full_until.store(0, Relaxed);
         }
@@ -240,14 +241,18 @@ impl Zone {
     /// Adds a region of at least this many slices, and returns whether it could.
     #[cold]
     fn grow(self, slices: usize) -> bool {
-        match &self.map_region(slices) {
-            Some(whole) => self.state().revive(whole) || self.state().add(whole),
-            None => false,
+        let mut wanted = self.next_region(slices);
+        loop {
+            match &self.map(wanted) {
+                Some(whole) => return self.adopt(whole),
+                None if wanted > slices => wanted = (wanted / 2).max(slices),
+                None => return false,
+            }
         }
     }
 
-    /// Maps about as much as the zone has, or as near as the system allows, but at least `slices`.
-    fn map_region(self, slices: usize) -> Option<Run> {
+    /// How many slices to try first for a region: about as many as the zone has, but at least `slices`.
+    fn next_region(self, slices: usize) -> usize {
         let (least, most) = match self {
             Self::Below16M => (MIB / SLICE, 4 * MIB / SLICE),
             // A small program must fit the usual limit on locked memory, which is 8 MiB.
@@ -256,24 +261,19 @@ impl Zone {
             }
             _ => (8 * MIB / SLICE, SECTION_SLICES),
         };
-        let mut wanted = self.state().slices_up_to(most).max(least).max(slices);
-        // One pass of probes will do to see whether a zone is still full.
-        if self.was_full(slices) {
-            wanted = slices;
-        }
-        loop {
-            match self.map(wanted) {
-                None if wanted > slices => wanted = (wanted / 2).max(slices),
-                outcome => return outcome.inspect(|&whole| self.prepare(whole)),
-            }
+        match self.was_full(slices) {
+            // One pass of probes will do to see whether it still is.
+            true => slices,
+            false => self.state().slices_up_to(most).max(least).max(slices),
         }
     }
 
-    fn prepare(self, region: Run) {
+    fn adopt(self, whole: &Run) -> bool {
         // Elsewhere, one small block must not make a whole huge page resident.
-        memory::advise_huge_pages(region.start, region.bytes(), self == Self::Dense);
-        MAPPED.fetch_add(region.slices, Relaxed);
+        memory::advise_huge_pages(whole.start, whole.bytes(), self == Self::Dense);
+        MAPPED.fetch_add(whole.slices, Relaxed);
         memory::on_shortage(|bytes| super::make_room(Self::Anywhere, bytes.div_ceil(SLICE)));
+        self.state().revive(whole) || self.state().add(whole)
     }
 
     /// Whether the zone lately had no free addresses for a mapping of this length.
@@ -302,17 +302,21 @@ impl Zone {
         outcome.ok()
     }
 
-    /// Maps at least this many slices, as whole OS pages that the page map covers.
-    pub(super) fn map(self, slices: usize) -> Option<Run> {
+    fn map_bytes(self, bytes: usize) -> Option<NonNull<u8>> {
         let align = memory::page_size().max(SLICE);
-        let bytes = mapped_bytes(slices);
-        let start = match self {
+        match self {
             Self::Anywhere => memory::map_aligned(bytes, align),
             Self::Dense => memory::map_aligned(bytes, HUGE_PAGE),
             Self::Below16M => self.map_within(LOWEST..16 * MIB, bytes, LOWEST),
             Self::From16MTo2G => self.map_within(16 * MIB..2 * GIB, bytes, 4 * MIB),
             Self::Above2G => map_high(bytes, align),
-        }?;
+        }
+    }
+
+    /// Maps at least this many slices, as whole OS pages that the page map covers.
+    pub(super) fn map(self, slices: usize) -> Option<Run> {
+        let bytes = mapped_bytes(slices);
+        let start = self.map_bytes(bytes)?;
         if !map::cover(start, bytes) {
             // SAFETY: nobody else has seen the mapping.
             unsafe { memory::unmap(start, bytes) };

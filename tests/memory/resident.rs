@@ -1,5 +1,6 @@
 //! What stays resident, and what is faulted in again.
 
+use std::path::Path;
 use std::thread;
 use std::time::Duration;
 
@@ -25,6 +26,27 @@ fn huge_pages_do_not_fill_buffers_that_are_barely_touched() {
             unsafe { heap.destroy() }.unwrap();
             Heap::standard().trim();
         }
+    });
+}
+
+#[test]
+fn buffers_get_huge_pages_while_the_program_fills_them() {
+    in_child(|| {
+        let exist =
+            page_size() == 4 * KIB && Path::new("/sys/kernel/mm/transparent_hugepage").exists();
+        let heap = Heap::new().unwrap();
+        let filled = [4 * KIB, MIB].map(|size| many(&heap, 16 * MIB / size, size));
+        for blocks in &filled {
+            assert_eq!(asks_for_huge_pages(blocks.last().unwrap().addr()), exist);
+        }
+
+        let start = resident_bytes();
+        for _ in 0..200 {
+            // SAFETY: the block is live.
+            unsafe { heap.alloc(bytes(MIB)).unwrap().as_raw().write(1) };
+        }
+        let grown = resident_bytes().saturating_sub(start);
+        assert!(grown <= 8 * MIB, "{grown}");
     });
 }
 

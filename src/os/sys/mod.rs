@@ -8,7 +8,9 @@ mod unix;
 use unix as back_end;
 
 // Memory.
-pub(crate) use back_end::memory::{advise_huge_pages, is_unreadable, map, page_size, purge, unmap};
+pub(crate) use back_end::memory::{
+    advise_huge_pages, is_nonzero, is_unreadable, map, page_size, purge, unmap,
+};
 // A fence on every thread of the process.
 pub(crate) use back_end::system::{barrier, register_barrier};
 // Threads.

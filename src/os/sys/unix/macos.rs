@@ -77,3 +77,8 @@ pub(crate) fn stack_of_thread() -> Option<Range<usize>> {
 pub(crate) fn is_unreadable(_address: usize) -> bool {
     false
 }
+
+/// Whether the four bytes at an aligned address are readable and not zero. False where the system cannot tell.
+pub(crate) fn is_nonzero(_address: usize) -> bool {
+    false
+}

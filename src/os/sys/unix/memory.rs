@@ -4,7 +4,7 @@ use core::ptr::{self, NonNull};
 
 use super::errno::keeping_errno;
 use super::system;
-pub(crate) use super::system::is_unreadable;
+pub(crate) use super::system::{is_nonzero, is_unreadable};
 
 /// The size of an OS page.
 pub(crate) fn page_size() -> usize {
