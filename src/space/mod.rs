@@ -83,7 +83,10 @@ pub(crate) fn claim(zone: Zone, slices: usize, comes_back: Return) -> Option<Run
         };
         // A low threshold can use up the system's count of mappings.
         if run.is_none() && (!wants_mapping || slices * SLICE <= huge::HIGHEST_THRESHOLD) {
-            run = claim_from_regions(zone, slices);
+            run = claim_idle(zone, slices);
+            if run.is_none() {
+                run = claim_from_regions(zone, slices);
+            }
         }
         if run.is_some() || !make_room(zone, slices) {
             return run;
@@ -101,30 +104,28 @@ fn map_alone(zone: Zone, slices: usize) -> Option<Run> {
 }
 
 fn claim_from_regions(zone: Zone, slices: usize) -> Option<Run> {
-    let mut claimed = claim_idle(zone, slices);
     for zone in zone.and_fallback() {
-        if claimed.is_none() {
-            claimed = zone.claim(slices);
+        if let Some(claimed) = &zone.claim(slices) {
+            return Some(counted(claimed));
         }
     }
-    counted(claimed.as_ref())
+    None
 }
 
-fn counted(claimed: Option<&(Run, usize)>) -> Option<Run> {
-    let (run, newly_dirty) = claimed?;
+fn counted((run, newly_dirty): &(Run, usize)) -> Run {
     purge::note_claim(run.slices, *newly_dirty);
-    Some(*run)
+    *run
 }
 
 /// The two zones without a location differ only in how memory becomes resident.
 /// So the idle slices of either are better than fresh ones.
-fn claim_idle(zone: Zone, slices: usize) -> Option<(Run, usize)> {
+fn claim_idle(zone: Zone, slices: usize) -> Option<Run> {
     // What is idle depends on earlier executions, which loom cannot replay.
     let shares_idle = matches!(zone, Zone::Anywhere | Zone::Dense) && !cfg!(tenure_loom_heap);
     if shares_idle && idle_bytes() >= slices * SLICE {
         for zone in zone.and_fallback() {
-            if let Some(claimed) = zone.claim_idle(slices) {
-                return Some(claimed);
+            if let Some(claimed) = &zone.claim_idle(slices) {
+                return Some(counted(claimed));
             }
         }
     }
