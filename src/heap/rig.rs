@@ -100,6 +100,15 @@ pub fn write(block: Ptr<u8>) {
     sync::heap::note_write(block.as_raw());
 }
 
+/// Makes the calling thread's bins of a heap count as full, so that a model need not fill them.
+pub fn fill_bins(heap: &Heap) {
+    let lane = Thread::current().lane_in(heap.core().slot());
+    for class in lane.classes() {
+        lane.queue(class).base.set(lane.balance(class));
+        lane.bin(class).room.set(0);
+    }
+}
+
 /// Frees every retired block, since the models have no pinned readers.
 pub fn reclaim() {
     retired::reclaim();

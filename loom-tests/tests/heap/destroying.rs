@@ -19,12 +19,6 @@ fn waits_for_a_retired_blocks_reclaim() {
 /// Three threads are dear, so only the owner is interrupted.
 #[test]
 fn meets_a_reclaim_and_the_owners_exit() {
-    fn in_one_step(body: impl FnOnce()) {
-        loom::stop_exploring();
-        body();
-        loom::explore();
-    }
-
     check(2, || {
         let heap = Heap::builder().reclaim(Reclaim::Epoch).build().unwrap();
         Block::new(&heap, SMALL).free();
@@ -40,7 +34,7 @@ fn meets_a_reclaim_and_the_owners_exit() {
 fn meets_the_owners_exit() {
     check(2, || {
         let (heap, next) = (new_heap(), new_heap());
-        let (live, freed) = (Block::new(&heap, LARGE), Block::new(&heap, LARGE));
+        let [live, freed] = blocks(&heap, SMALL);
         let destroyer = spawn(move || {
             freed.free();
             live.give_up();

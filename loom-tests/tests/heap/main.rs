@@ -1,16 +1,19 @@
 //! The heap's own protocols, with `--cfg tenure_loom_heap`.
 //!
-//! Beside what each model asserts, loom checks every use of a lane, a block and a heap's record
+//! Beside what each model asserts, loom checks every use of a lane, a lease, a block and a heap's record
 //! for races, and `check` fails an execution that leaks a record or a slice, or gives one back
 //! twice. The first thread runs no exit hook until its model returns, so while it joins the
 //! others it is a thread that sleeps.
+//!
+//! A heap's first user gets a lane at once. In a model any other thread gets one at its second call.
 
 #![cfg(all(loom, tenure_loom_heap))]
 
 mod an_arenas_reset;
 mod destroying;
 mod heaps_for_signals;
-mod remote_frees;
+mod leased_pages;
+mod shared_pages;
 mod slices_and_records;
 mod taking_a_lane;
 mod the_last_handle;
@@ -24,13 +27,12 @@ use tenure::__private::rig::{self, Census, census, check, spawn};
 use tenure::{Arena, Fault, ForeignPtr, Growth, Heap, Ptr, Reclaim};
 
 const SMALL: usize = 1024;
-/// A first page has four of these, so the fifth drains the inbox.
+/// A first page has four of these, or two of those.
 const QUARTER: usize = 4 << 10;
+const HALF: usize = 8 << 10;
 /// A page has one of these, and a bin two.
 const MEDIUM: usize = 32 << 10;
 const LARGE: usize = 80 << 10;
-/// One of these in an inbox makes its thread count as asleep.
-const BULKY: usize = 256 << 10;
 
 /// A live block, which its user writes to first and last.
 struct Block(Ptr<u8>);
@@ -77,15 +79,31 @@ fn blocks<const N: usize>(heap: &Heap, size: usize) -> [Block; N] {
     [(); N].map(|()| Block::new(heap, size))
 }
 
-/// Blocks whose lane is idle, for their thread has exited.
-fn blocks_of_an_idle_lane<const N: usize>(heap: &Heap) -> [Block; N] {
-    let heap = heap.clone();
-    spawn(move || blocks(&heap, SMALL)).join().unwrap()
+/// Blocks whose pages nobody leases, for their thread has exited.
+fn unleased<const N: usize>(heap: &Heap, size: usize) -> [Block; N] {
+    let blocks = spawn_with(heap, move |heap| blocks(heap, size))
+        .join()
+        .unwrap();
+    heap.trim();
+    blocks
+}
+
+/// A heap with room for this many slices.
+fn limited(slices: usize) -> Heap {
+    Heap::builder().limit(slices << 14).build().unwrap()
 }
 
 fn spawn_with<T: 'static>(heap: &Heap, body: impl FnOnce(&Heap) -> T + 'static) -> JoinHandle<T> {
     let heap = heap.clone();
     spawn(move || body(&heap))
+}
+
+/// Runs `body` with no preemption, which keeps a model with long calls affordable.
+fn in_one_step<R>(body: impl FnOnce() -> R) -> R {
+    loom::stop_exploring();
+    let result = body();
+    loom::explore();
+    result
 }
 
 fn join_all(threads: [JoinHandle<()>; 2]) {

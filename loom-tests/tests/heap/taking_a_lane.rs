@@ -8,7 +8,8 @@ fn meets_the_owner_allocating() {
         let heap = new_heap();
         let first = Block::new(&heap, SMALL);
         let taker = spawn_with(&heap, Heap::trim);
-        let [second, third] = blocks(&heap, SMALL);
+        let second = Block::new(&heap, SMALL);
+        let third = in_one_step(|| Block::new(&heap, SMALL));
         taker.join().unwrap();
         assert_live(&heap, 3);
         free_all([first, second, third]);
@@ -32,12 +33,12 @@ fn meets_the_owner_freeing() {
 fn meets_the_owner_binding_it() {
     check(2, || {
         let heap = new_heap();
-        let [old] = blocks_of_an_idle_lane(&heap);
+        let [old] = unleased(&heap, SMALL);
         let taker = spawn_with(&heap, Heap::trim);
-        let new = Block::new(&heap, SMALL);
+        let [cold, hot] = blocks(&heap, SMALL);
         taker.join().unwrap();
-        assert_live(&heap, 2);
-        free_all([old, new]);
+        assert_live(&heap, 3);
+        free_all([old, cold, hot]);
     });
 }
 
@@ -45,7 +46,7 @@ fn meets_the_owner_binding_it() {
 fn meets_the_owner_moving_on_to_another_lane() {
     check(2, || {
         let (heap, other) = (new_heap(), new_heap());
-        let [elsewhere] = blocks_of_an_idle_lane(&other);
+        let [elsewhere] = unleased(&other, SMALL);
         let first = Block::new(&heap, SMALL);
         let taker = spawn_with(&heap, Heap::trim);
         let second = Block::new(&heap, SMALL);
@@ -73,8 +74,8 @@ fn meets_a_second_taker_and_a_new_binding() {
         let heap = new_heap();
         let first = Block::new(&heap, SMALL);
         let takers = [(); 2].map(|()| spawn_with(&heap, Heap::trim));
-        let second = Block::new(&heap, SMALL);
+        let [second, third] = [(); 2].map(|()| in_one_step(|| Block::new(&heap, SMALL)));
         join_all(takers);
-        free_all([first, second]);
+        free_all([first, second, third]);
     });
 }

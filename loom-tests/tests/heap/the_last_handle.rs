@@ -52,7 +52,31 @@ fn sees_the_lane_that_another_handle_bound() {
 }
 
 #[test]
-fn meets_a_realloc_that_adds_a_lane() {
+fn meets_a_free_that_gets_a_lane() {
+    for is_parked in [false, true] {
+        check(1, move || {
+            let (heap, other) = (limited(64), new_heap());
+            // With a record, the thread gets a parked lane at once, and a new one at its second free.
+            Block::new(&other, SMALL).free();
+            let [first, second] = match is_parked {
+                true => spawn_with(&heap, |heap| blocks(heap, SMALL))
+                    .join()
+                    .unwrap(),
+                false => unleased(&heap, SMALL),
+            };
+            let mut first = Some(first);
+            free_all(first.take_if(|_| !is_parked));
+            let dropper = spawn(move || drop(heap));
+            second.free();
+            dropper.join().unwrap();
+            spawn(move || free_all(first)).join().unwrap();
+            assert_eq!(census().heaps, 1);
+        });
+    }
+}
+
+#[test]
+fn meets_a_realloc_that_adds_a_page() {
     check(2, || {
         let heap = new_heap();
         let block = Block::new(&heap, SMALL);

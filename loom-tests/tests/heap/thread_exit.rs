@@ -21,12 +21,12 @@ fn hands_the_lane_to_the_next_thread() {
     check(2, || {
         let heap = new_heap();
         let old = Block::new(&heap, SMALL);
-        let next = spawn_with(&heap, |heap| Block::new(heap, SMALL));
+        let next = spawn_with(&heap, |heap| blocks(heap, SMALL));
         rig::exit_thread();
-        let new = next.join().unwrap();
+        let [cold, hot] = next.join().unwrap();
         INHERITED.note(census().lanes == 1);
-        assert_live(&heap, 2);
-        free_all([old, new]);
+        assert_live(&heap, 3);
+        free_all([old, cold, hot]);
     });
     INHERITED.assert_both("the second thread got the first one's lane");
 }
@@ -43,33 +43,35 @@ fn and_a_taker_do_not_both_get_the_lane() {
     });
 }
 
-/// A heap with room for one slice.
-fn tight_heap() -> Heap {
-    Heap::builder().limit(16 << 10).build().unwrap()
+/// A heap whose one free slice a lane may lease, and the block that takes the rest.
+fn tight_heap() -> (Heap, Block) {
+    let heap = limited(6);
+    let ballast = Block::new(&heap, LARGE);
+    (heap, ballast)
 }
 
 #[test]
 fn fails_no_allocation_that_needs_the_lanes_slices() {
-    check(3, || {
-        let heap = tight_heap();
+    check(2, || {
+        let (heap, ballast) = tight_heap();
         Block::new(&heap, SMALL).free();
-        let next = spawn_with(&heap, |heap| Block::new(heap, QUARTER).free());
+        let next = spawn_with(&heap, |heap| Block::new(heap, QUARTER));
         rig::exit_thread();
-        next.join().unwrap();
+        free_all([next.join().unwrap(), ballast]);
         assert_eq!(heap.stats().held_bytes, 0);
     });
 }
 
 #[test]
 fn fails_no_allocation_that_needs_the_lanes_blocks() {
-    check(3, || {
-        let heap = tight_heap();
+    check(2, || {
+        let (heap, ballast) = tight_heap();
         let old = Block::new(&heap, SMALL);
         let next = spawn_with(&heap, |heap| Block::new(heap, SMALL));
         rig::exit_thread();
         let new = next.join().unwrap();
-        assert_live(&heap, 2);
-        free_all([old, new]);
+        assert_live(&heap, 3);
+        free_all([old, new, ballast]);
     });
 }
 
@@ -87,9 +89,9 @@ fn shows_the_lanes_stock_to_whoever_adopts_it() {
 }
 
 #[test]
-fn abandons_no_lane_of_a_heap_that_loses_its_last_handle() {
+fn parks_no_lane_of_a_heap_that_loses_its_last_handle() {
     check(3, || {
-        let heap = tight_heap();
+        let heap = limited(64);
         Block::new(&heap, SMALL).free();
         let dropper = spawn(move || drop(heap));
         rig::exit_thread();
@@ -101,13 +103,13 @@ fn abandons_no_lane_of_a_heap_that_loses_its_last_handle() {
 #[test]
 fn an_inner_heaps_lane_is_adopted_once() {
     check(2, || {
-        let parent = tight_heap();
+        let (parent, ballast) = tight_heap();
         let child = Heap::builder().within(&parent).build().unwrap();
         Block::new(&child, SMALL).free();
+        rig::exit_thread();
         let reader = spawn_with(&parent, |parent| _ = parent.stats());
         let trimmer = spawn_with(&child, Heap::trim);
-        rig::exit_thread();
         join_all([reader, trimmer]);
-        Block::new(&parent, QUARTER).free();
+        free_all([Block::new(&parent, QUARTER), ballast]);
     });
 }

@@ -14,7 +14,7 @@ use crate::heap::meta::heap::{HEAPS, HeapCore};
 use crate::scope::Scope;
 
 /// A thread that is in its lane hands it over within a call, and a request never waits for that. It tries this often.
-const ROUNDS: usize = 16;
+const ROUNDS: usize = if cfg!(tenure_loom_heap) { 2 } else { 16 };
 
 /// Makes an attempt that needs about `bytes` more. Before it fails for want of room, makes what room it can.
 #[inline]

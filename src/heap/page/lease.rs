@@ -227,30 +227,28 @@ impl Lease {
 #[inline]
 pub(crate) unsafe fn free(page: &'static Page, block: Block) -> Option<Lease> {
     let (first, key) = (page.first.get(), page.key());
-    let mut state = page.glance();
+    let is_last = |state: PageState| !state.has(LEASED) && state.live() == 1;
+    // Listing comes first, for only the block keeps the heap and its stack alive.
+    let must_list = |state: PageState| !state.has(LEASED | LISTED) && !is_last(state);
+    let step = |state| {
+        Some(match PageState(state) {
+            last if is_last(last) => state | LEASED,
+            unlisted if must_list(unlisted) => state | LISTED,
+            state => {
+                block.link(state.head(first), key);
+                state.pushing(block.addr() - first.addr())
+            }
+        })
+    };
     loop {
-        let is_last = !state.has(LEASED) && state.live() == 1;
-        // Listing comes first, for only the block keeps the heap and its stack alive.
-        let must_list = !is_last && !state.has(LEASED | LISTED);
-        let new = if is_last {
-            state.0 | LEASED
-        } else if must_list {
-            state.0 | LISTED
-        } else {
-            block.link(state.head(first), key);
-            state.pushing(block.addr() - first.addr())
-        };
         // ORDERING: Release pairs with the Acquire in `collect`, `lists` and `give_up`, and in the
         // last free. Acquire pairs with the Release in `give_up`, in `delist` and in other frees,
         // before this closes the page or pushes the record.
-        match page.state.compare_exchange(state.0, new, AcqRel, Relaxed) {
-            Err(newer) => state = PageState(newer),
-            Ok(_) if must_list => {
-                page.heap().pages.listed[page.class().index()].push(page);
-                state = PageState(new);
-            }
-            Ok(_) => return is_last.then(|| Lease(page)),
+        let before = PageState(page.state.fetch_update(AcqRel, Relaxed, step).ok()?);
+        if !must_list(before) {
+            return is_last(before).then(|| Lease(page));
         }
+        page.heap().pages.listed[page.class().index()].push(page);
     }
 }
 

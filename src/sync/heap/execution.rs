@@ -10,8 +10,8 @@ use std::rc::Rc;
 use loom::cell::UnsafeCell;
 use loom::sync::atomic::AtomicU64;
 
-const ATOMICS: usize = 32;
-const CANARIES: usize = 48;
+const ATOMICS: usize = 56;
+const CANARIES: usize = 64;
 const THREADS: usize = 3;
 
 // All of a model's threads run on one of the system's, and so share this.

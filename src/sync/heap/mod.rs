@@ -75,7 +75,12 @@ macro_rules! atomic {
                 mut update: impl FnMut($value) -> Option<$value>,
             ) -> Result<$value, $value> {
                 let mut old = self.load(failure);
+                let is_stale = old != self.0.load(Relaxed);
                 while let Some(new) = update(old) {
+                    // The exchange will fail, and go on as the execution that read the newest value does.
+                    if is_stale {
+                        loom::skip_branch();
+                    }
                     match self.compare_exchange(old, new, success, failure) {
                         Ok(old) => return Ok(old),
                         Err(newer) => old = newer,

@@ -1,4 +1,4 @@
-//! Frees from outside a block's lane.
+//! Frees into a page that another thread's lane leases.
 
 use crate::*;
 
@@ -20,39 +20,33 @@ fn meet_an_owner_that_refills() {
 }
 
 #[test]
-fn from_two_threads_meet_an_owner_that_drains() {
+fn from_two_threads_meet_an_owner_that_gives_the_page_up() {
     check(2, || {
         let heap = new_heap();
         let [first, second, kept] = blocks(&heap, SMALL);
         let freers = [first, second].map(|block| spawn(move || block.free()));
-        let large = Block::new(&heap, LARGE);
+        rig::exit_thread();
         join_all(freers);
+        assert_live(&heap, 1);
+        kept.free();
+    });
+}
+
+#[test]
+fn meet_the_free_that_leases_a_full_page() {
+    check(2, || {
+        let heap = new_heap();
+        let [theirs, ours] = unleased(&heap, HALF);
+        // A hot class, whose bin has no room.
+        let [cold, hot] = blocks(&heap, HALF);
+        rig::fill_bins(&heap);
+        let freer = spawn(move || theirs.free());
+        ours.free();
+        freer.join().unwrap();
+        heap.trim();
         assert_live(&heap, 2);
-        free_all([kept, large]);
-    });
-}
-
-#[test]
-fn share_an_idle_lane() {
-    check(2, || {
-        let heap = new_heap();
-        let [first, second] = blocks_of_an_idle_lane(&heap);
-        let freer = spawn(move || first.free());
-        second.free();
-        freer.join().unwrap();
-        assert_eq!(heap.stats().held_bytes, 0);
-    });
-}
-
-#[test]
-fn take_the_lane_when_its_backlog_grows() {
-    check(2, || {
-        let heap = new_heap();
-        let (bulky, small) = (Block::new(&heap, BULKY), Block::new(&heap, SMALL));
-        let freer = spawn(move || bulky.free());
-        small.free();
-        freer.join().unwrap();
-        assert!(heap.stats().held_bytes < BULKY);
+        assert_eq!(heap.stats().held_bytes, 2 * HALF);
+        free_all([cold, hot]);
     });
 }
 
@@ -62,7 +56,7 @@ fn leave_lists_that_validate_can_follow() {
         let heap = new_heap();
         let [freed, kept] = blocks(&heap, SMALL);
         let freer = spawn(move || freed.free());
-        // With the lane idle again, the freer may have it, and a scope does not wait for that.
+        // The freer may have the lease, and a scope does not wait for that.
         if let Err(finding) = tenure::signal::scope(|| heap.validate()) {
             assert_eq!(finding.fault(), Fault::LanesInUse(1));
         }
