@@ -6,11 +6,17 @@
 mod blocks;
 #[path = "../support/bystanders.rs"]
 mod bystanders;
+#[path = "../support/handlers.rs"]
+mod handlers;
 #[path = "../support/process.rs"]
 mod process;
 #[path = "../support/mod.rs"]
 mod support;
 
 mod address_space;
+mod histories;
+mod idle_lanes;
 mod resident;
 mod sandbox;
+mod sharing;
+mod stalls;

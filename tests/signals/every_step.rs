@@ -90,7 +90,7 @@ fn an_alloc_from_the_cache_can_be_interrupted() {
 fn an_alloc_that_collects_remote_frees_can_be_interrupted() {
     in_child(|| {
         use_a_heap_with_blocks_for_the_handler();
-        // With the handler's two, these fill the first page, so that the next alloc drains.
+        // With the handler's two, these fill the first page, so that the next alloc collects.
         let mut blocks = many(heap(), SLICE / SIZE - 2, SIZE);
         let remote = blocks.split_off(4);
         let freed: Vec<_> = remote.iter().map(Block::addr).collect();
@@ -137,7 +137,7 @@ fn the_global_allocators_own_paths_can_be_interrupted() {
 }
 
 #[test]
-fn a_free_into_an_idle_lane_can_be_interrupted() {
+fn a_free_into_a_shared_page_can_be_interrupted() {
     in_child(|| {
         let set_up = || {
             use_a_heap_with_blocks_for_the_handler();
@@ -148,7 +148,7 @@ fn a_free_into_an_idle_lane_can_be_interrupted() {
 }
 
 #[test]
-fn a_free_to_a_sleeping_threads_lane_can_be_interrupted() {
+fn a_free_into_a_sleeping_threads_page_can_be_interrupted() {
     in_child(|| {
         let (send, sent) = mpsc::channel();
         thread::spawn(move || {
@@ -166,17 +166,50 @@ fn a_free_to_a_sleeping_threads_lane_can_be_interrupted() {
 fn a_refill_from_a_new_page_can_be_interrupted() {
     in_child(|| {
         use_a_heap_with_blocks_for_the_handler();
+        // With the handler's two, these fill the first page.
+        let blocks = many(heap(), SLICE / SIZE - 2, SIZE);
         let held = heap().stats().held_bytes;
-        let mut blocks = Vec::new();
-        while heap().stats().held_bytes == held {
-            blocks.push(Block::new(heap(), SIZE));
-        }
-        blocks.pop();
-        heap().trim();
-        assert_eq!(heap().stats().held_bytes, held);
-        // The trim took the lane, and this binds it again.
-        blocks.push(Block::new(heap(), 16));
+        in_fork(|| {
+            let _next = Block::new(heap(), SIZE);
+            assert!(heap().stats().held_bytes > held);
+        });
         interrupt_alloc(SIZE, blocks);
+    });
+}
+
+#[test]
+fn a_free_that_lists_a_full_page_can_be_interrupted() {
+    in_child(|| {
+        use_a_heap_with_blocks_for_the_handler();
+        let mut blocks = many(heap(), SLICE / SIZE - 2, SIZE);
+        heap().trim();
+        let block = blocks.pop().unwrap().leak();
+        // SAFETY: the block is live, and each copy of the process frees it once.
+        let free = || unsafe { tenure::free(block) };
+        interrupt_everywhere(free, replace_blocks, |()| settle(blocks));
+    });
+}
+
+#[test]
+fn a_free_that_closes_a_shared_page_can_be_interrupted() {
+    in_child(|| {
+        use_a_heap_with_blocks_for_the_handler();
+        let block = Block::new(heap(), 100);
+        heap().trim();
+        let block = block.leak();
+        // SAFETY: the block is live, and each copy of the process frees it once.
+        let free = || unsafe { tenure::free(block) };
+        let handler = || drop([100, 200].map(|size| Block::new(heap(), size)));
+        interrupt_everywhere(free, handler, |()| settle(Vec::new()));
+    });
+}
+
+#[test]
+fn the_alloc_that_earns_a_lane_can_be_interrupted() {
+    in_child(|| {
+        use_a_heap_with_blocks_for_the_handler();
+        heap().trim();
+        interrupt_alloc(SIZE, many(heap(), 31, SIZE));
     });
 }
 

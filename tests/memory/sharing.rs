@@ -1,0 +1,154 @@
+//! What one thread has freed or cached serves every other.
+
+use std::thread;
+
+use fastrand::Rng;
+use tenure::{Growth, Heap, Queue, realtime};
+
+use crate::blocks::*;
+use crate::bystanders::then_sleep;
+use crate::support::within;
+
+fn limited(bytes: usize) -> Heap {
+    Heap::builder().limit(bytes).build().unwrap()
+}
+
+fn inside(outer: &Heap) -> Heap {
+    Heap::builder().within(outer).build().unwrap()
+}
+
+#[test]
+fn the_holes_that_another_thread_left_are_filled_before_the_heap_grows() {
+    for has_exited in [false, true] {
+        let heap = Heap::new().unwrap();
+        let _own = many(&heap, 100, 128);
+        let other = heap.clone();
+        let load = move || many(&other, 20_000, 128);
+        let (mut blocks, _sleeper) = match has_exited {
+            true => (thread::spawn(load).join().unwrap(), None),
+            false => {
+                let (blocks, waker) = then_sleep(load);
+                (blocks, Some(waker))
+            }
+        };
+        blocks.retain(|block| block.addr() / 128 % 50 == 0);
+        let held = heap.stats().held_bytes;
+        let _again = many(&heap, 19_000, 128);
+        assert!(heap.stats().held_bytes <= held + 64 * KIB);
+    }
+}
+
+#[test]
+fn a_consumer_reuses_what_it_frees() {
+    let heap = Heap::new().unwrap();
+    let other = heap.clone();
+    let (mut blocks, _producer) = then_sleep(move || many(&other, 20_000, 200));
+    let held = heap.stats().held_bytes;
+    for block in blocks.iter_mut().step_by(2) {
+        *block = Block::new(&heap, 200);
+    }
+    assert!(heap.stats().held_bytes <= held + 128 * KIB);
+}
+
+#[test]
+fn what_a_sleeping_thread_allocated_comes_back_as_others_free_it() {
+    for (count, size) in [(50_000, 200), (64, MIB)] {
+        let heap = Heap::new().unwrap();
+        let other = heap.clone();
+        let (blocks, _producer) = then_sleep(move || many(&other, count, size));
+        realtime::scope(&Queue::new(), || drop(blocks));
+        assert!(heap.stats().held_bytes <= 64 * KIB);
+    }
+}
+
+#[test]
+fn the_caches_and_growth_steps_of_inner_heaps_serve_the_outer_one_and_each_other() {
+    const LIMIT: usize = 8 * MIB;
+    let outer = limited(LIMIT);
+    let (middle, sibling) = (inside(&outer), inside(&outer));
+    let cached = inside(&middle);
+    let leave_slack = || {
+        let other = cached.clone();
+        let ((), sleeper) = then_sleep(move || drop(many(&other, 1000, 500)));
+        let stepped = Heap::builder().within(&middle).growth(Growth::By(MIB));
+        let stepped = stepped.build().unwrap();
+        drop(Block::new(&stepped, 70 * KIB));
+        assert!(cached.stats().held_bytes > 0 && stepped.stats().held_bytes > 0);
+        (sleeper, stepped)
+    };
+    for heap in [&outer, &sibling] {
+        let _slack = leave_slack();
+        drop(Block::new(heap, LIMIT - KIB));
+    }
+    let _slack = leave_slack();
+    outer.trim();
+    assert_eq!(outer.stats().held_bytes, 0);
+}
+
+#[test]
+fn a_tenant_at_its_own_limit_leaves_its_neighbours_caches_alone() {
+    let outer = limited(64 * MIB);
+    let neighbour = inside(&outer);
+    let tenant = Heap::builder().within(&outer).limit(MIB).build().unwrap();
+    drop(many(&neighbour, 100, 500));
+    let held = neighbour.stats().held_bytes;
+    assert!(held > 0 && tenant.alloc(bytes(2 * MIB)).is_err());
+    assert_eq!(neighbour.stats().held_bytes, held);
+}
+
+#[test]
+fn an_empty_heap_serves_whatever_fits_its_limit() {
+    for slices in 1..=9 {
+        let heap = limited(slices * SLICE);
+        for size in (0..=slices * SLICE).rev().step_by(1021) {
+            let other = heap.clone();
+            let ((), _sleeper) =
+                then_sleep(move || (0..70).for_each(|_| drop(Block::new(&other, 48))));
+            drop(Block::new(&heap, size));
+        }
+    }
+}
+
+#[test]
+fn busy_threads_far_below_a_limit_are_never_refused() {
+    within(|| {
+        let heap = limited(8 * MIB);
+        thread::scope(|scope| {
+            for seed in 0..8 {
+                let (heap, mut random) = (&heap, Rng::with_seed(seed));
+                scope.spawn(move || {
+                    for _ in 0..300 {
+                        let mut left = 64 * KIB;
+                        let sizes = std::iter::from_fn(|| {
+                            let most = 32 << random.usize(..11);
+                            let size = random.usize(1..=most);
+                            left = left.checked_sub(size)?;
+                            Some(size)
+                        });
+                        drop(Vec::from_iter(sizes.map(|size| Block::new(heap, size))));
+                    }
+                });
+            }
+        });
+    });
+}
+
+/// The lane of the thread that comes last finds the allowance taken by those that sleep.
+#[test]
+fn sleeping_threads_do_not_keep_a_busy_one_from_caching_for_good() {
+    within(|| {
+        let heap = limited(4 * MIB);
+        let work = |heap: &Heap| (1..=16).for_each(|size| drop(many(heap, 70, 64 * size)));
+        let _sleepers = Vec::from_iter((0..8).map(|_| {
+            let heap = heap.clone();
+            then_sleep(move || work(&heap)).1
+        }));
+        let held = heap.stats().held_bytes;
+        assert!(held > 512 * KIB);
+        for _ in 0..100_000 {
+            // SAFETY: the block is live, and is not used again.
+            unsafe { tenure::free(heap.alloc(bytes(40 * KIB)).unwrap()) };
+        }
+        assert!(heap.stats().held_bytes < held / 2);
+    });
+}
