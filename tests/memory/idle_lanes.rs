@@ -16,7 +16,10 @@ const THREADS: usize = 400;
 /// Touches the stack and the system's allocator, which are not what is measured.
 #[inline(never)]
 fn warm_up() {
-    drop(std::hint::black_box((vec![1_u8; 8 * KIB], [1_u8; 16 * KIB])));
+    drop(std::hint::black_box((
+        vec![1_u8; 8 * KIB],
+        [1_u8; 16 * KIB],
+    )));
 }
 
 /// How much more is resident for each thread that has run `work`, and waits with what that gave.

@@ -10,7 +10,7 @@ pub(crate) const CLASSES: usize = 56;
 const MAX_TABLED: usize = 1024;
 const MAX_SIZE: usize = 64 << 10;
 
-const SIZES: [u32; CLASSES] = {
+static SIZES: [u32; CLASSES] = {
     let mut sizes = [0; CLASSES];
     let (mut class, mut size) = (0, 0_u32);
     while class < CLASSES {

@@ -8,6 +8,7 @@ use crate::heap::base::block::Block;
 use crate::heap::base::error::AllocError;
 use crate::heap::base::options::Checks;
 use crate::heap::base::size_class::SizeClass;
+use crate::heap::check::fault::Fault;
 use crate::heap::meta::lane::{BinId, Lane};
 use crate::heap::meta::page::Page;
 use crate::heap::meta::page_state::PageState;
@@ -21,61 +22,74 @@ const HOT_AFTER: u8 = if cfg!(tenure_loom_heap) { 1 } else { 32 };
 /// A free leases no page for a lane that keeps this much, or a quarter of the allowance.
 const MOST_FOR_FREES: usize = 8 << 20;
 
-/// Takes a block of a class. If the lease that it came under is not the lane's to keep,
-/// the caller gives that up once it has dressed the block.
-pub(crate) unsafe fn take(
-    lane: &'static Lane,
-    class: SizeClass,
-) -> Result<(Taken, Option<Lease>), AllocError> {
+/// Where a lane's next block of a class is.
+pub(crate) enum Source {
+    Bin,
+    /// The first page of the ring.
+    Leased(Lease),
+    /// A page that the lane may not keep. The caller gives it up once it has dressed its block.
+    Shared(Lease),
+}
+
+/// Finds a free block of a class.
+#[inline]
+pub(crate) unsafe fn source(lane: &'static Lane, class: SizeClass) -> Result<Source, AllocError> {
+    if !lane.bin(class).head.get().is_null() {
+        return Ok(Source::Bin);
+    }
+    let is_hot = note_miss(lane, class);
+    while let Some(page) = lane.queue(class).ring.first() {
+        // SAFETY: the ring keeps the lane's leases.
+        let lease = unsafe { Lease::resume(page) };
+        if lease.has_room() {
+            return Ok(Source::Leased(lease));
+        }
+        give_up(lane, lease);
+    }
+    let lease = search::lease(lane.heap(), class, expected_use(lane, class))?;
+    Ok(match is_hot && allowance::try_spend(lane, lease.bytes()) {
+        true => Source::Leased(keep(lane, lease)),
+        false => Source::Shared(lease),
+    })
+}
+
+/// Takes a block from what [`source`] has just found. A leased page refills the bin too.
+#[inline]
+pub(crate) unsafe fn take(lane: &Lane, class: SizeClass, source: &Source) -> Taken {
+    let (bin, queue) = (lane.bin(class), lane.queue(class));
+    match source {
+        Source::Bin => {}
+        Source::Leased(lease) if refills(lane, lease) => {
+            let (head, length) = lease.take_list();
+            bin.head.set(head);
+            bin.room.sub(length.into());
+            queue.base.add(length as isize);
+        }
+        Source::Leased(lease) | Source::Shared(lease) => {
+            queue.base.add(1);
+            return lease.take_one();
+        }
+    }
+    // Only a write to a freed block, with the checks off, can end a list early.
     // SAFETY: the caller holds the lane.
-    let pop = || unsafe { lane.pop(lane.bin(class)) };
-    let listed = |block| Taken {
+    let block = unsafe { lane.pop(bin) }
+        .unwrap_or_else(|| Fault::WriteAfterFree.abort(Some(lane.heap()), 0));
+    Taken {
         block,
         size: class.size(),
         history: History::Listed,
-    };
-    if let Some(block) = pop() {
-        return Ok((listed(block), None));
     }
-    let (queue, may_cache) = (
-        lane.queue(class),
-        lane.heap().config().checks != Checks::Full,
-    );
-    let is_hot = note_miss(lane, class);
-    if is_hot && may_cache {
-        grow_cache(lane, class);
-    }
-    loop {
-        let lease = match queue.ring.first() {
-            // SAFETY: the ring keeps the lane's leases.
-            Some(page) => unsafe { Lease::resume(page) },
-            None => {
-                let lease = search::lease(lane.heap(), class, expected_use(lane, class))?;
-                if !is_hot || !allowance::try_spend(lane, lease.bytes()) {
-                    queue.base.add(1);
-                    return Ok((lease.take_one(), Some(lease)));
-                }
-                keep(lane, lease);
-                continue;
-            }
-        };
-        if !lease.has_room() {
-            give_up(lane, lease);
-            continue;
-        }
-        lease.collect();
-        if !may_cache || class.size() >= CARVE_BYTES && lease.free.get().is_null() {
-            queue.base.add(1);
-            return Ok((lease.take_one(), None));
-        }
-        let (head, length) = lease.take_list();
-        lane.bin(class).head.set(head);
-        lane.bin(class).room.sub(length.into());
-        queue.base.add(length as isize);
-        if let Some(block) = pop() {
-            return Ok((listed(block), None));
-        }
-    }
+}
+
+/// Big blocks are carved one at a time. A guarded block never enters a bin, for it is dressed under its page's lease.
+#[inline]
+fn refills(lane: &Lane, lease: &Lease) -> bool {
+    lease.collect();
+    has_bins(lane) && (lease.block_size.get() < CARVE_BYTES || !lease.free.get().is_null())
+}
+
+fn has_bins(lane: &Lane) -> bool {
+    lane.heap().config().checks != Checks::Full
 }
 
 /// Frees a block of a small page of the lane's heap.
@@ -95,10 +109,7 @@ pub(crate) unsafe fn put(lane: &'static Lane, page: &'static Page, block: Block)
         let lease = Lease::resume(page);
         lease.put(block);
         // With no bin to keep a page open, a write to its freed blocks would go unseen.
-        let is_watched = || {
-            lane.heap().config().checks == Checks::Full
-                && lane.queue(class).ring.iter().nth(1).is_none()
-        };
+        let is_watched = || !has_bins(lane) && lane.queue(class).ring.iter().nth(1).is_none();
         if lease.used.get() <= lease.glance().freed() && !is_watched() {
             give_up(lane, lease);
         }
@@ -128,7 +139,7 @@ fn try_lease_for_free(lane: &'static Lane, page: &'static Page) -> bool {
             return false;
         }
         match Lease::try_new(page) {
-            Some(lease) => keep(lane, lease),
+            Some(lease) => _ = keep(lane, lease),
             None => lane.spent.sub(page.bytes()),
         }
         page.is_held_by(lane)
@@ -140,19 +151,18 @@ fn try_lease_for_free(lane: &'static Lane, page: &'static Page) -> bool {
         && attempt(lane, page)
 }
 
-fn keep(lane: &'static Lane, lease: Lease) {
+fn keep(lane: &'static Lane, lease: Lease) -> Lease {
     lease.holder.set(Some(lane));
-    lane.queue(lease.class()).ring.push(lease.keep());
+    lane.queue(lease.class()).ring.push(lease.page());
+    lease
 }
 
 /// Gives up a lease that is in one of the lane's rings.
 pub(super) fn give_up(lane: &Lane, lease: Lease) {
     lease.holder.set(None);
     lane.spent.sub(lease.bytes());
-    let page = lease.keep();
-    lane.queue(page.class()).ring.remove(page);
-    // SAFETY: the ring kept the lease.
-    unsafe { Lease::resume(page) }.give_up();
+    lane.queue(lease.class()).ring.remove(lease.page());
+    lease.give_up();
 }
 
 /// Lets the fast path bring this class's blocks to the lane.
@@ -171,7 +181,11 @@ fn note_miss(lane: &Lane, class: SizeClass) -> bool {
     for count in [misses, &lane.misses] {
         count.set(count.get().saturating_add(1));
     }
-    misses.get() >= HOT_AFTER || lane.misses.get() == u8::MAX
+    let is_hot = misses.get() >= HOT_AFTER || lane.misses.get() == u8::MAX;
+    if is_hot && has_bins(lane) {
+        grow_cache(lane, class);
+    }
+    is_hot
 }
 
 /// Raises a bin's limit to the class's own. Where the allowance is small, it only doubles.

@@ -12,12 +12,14 @@ use crate::heap::base::size_class::SizeClass;
 use crate::heap::bump::cursors::Cursors;
 use crate::heap::check::redzone::{self, Guarded};
 use crate::heap::check::watch;
-use crate::heap::lane::{allowance, leases};
+use crate::heap::lane::allowance;
+use crate::heap::lane::leases::{self, Source};
 use crate::heap::meta::builtin::{self, STANDARD};
 use crate::heap::meta::heap::{HeapCore, bar};
 use crate::heap::ownership::binding::LaneGuard;
-use crate::heap::ownership::relief;
+use crate::heap::ownership::relief::{self, Relief};
 use crate::heap::page::carve::{History, Taken};
+use crate::heap::page::lease::Lease;
 use crate::heap::page::{open, search};
 use crate::heap::stack;
 use crate::os::checker;
@@ -53,38 +55,36 @@ pub(super) unsafe fn alloc(
         }
     }
     let heap = builtin::settle(heap);
-    let config = heap.config();
-    if config.reclaim == Reclaim::Epoch {
-        retired::reclaim_if_due(heap);
-    }
-    let outcome = admit(heap, layout, request).and_then(|()| {
-        let guards = (config.checks == Checks::Full).then(|| redzone::overhead(layout.align()));
-        let size = layout.size() + config.tail_bytes() + guards.unwrap_or(0);
-        let bytes = (size + layout.align()).next_multiple_of(SLICE);
-        relief::with_relief(heap, bytes, || serve(heap, size, layout, request))
-            .map_err(|error| explain(heap, error))
-    });
-    match outcome {
-        Ok(served) => Ok(hand_over(heap, served, layout, request)),
-        Err(error) => {
-            heap.failed_allocs.fetch_add(1, Relaxed);
+    let size = admit(heap, layout, request)?;
+    // An unoptimized build must fit a signal stack, so no closure stands between these frames.
+    let mut relief = Relief::new();
+    loop {
+        match serve(heap, size, layout, request) {
+            Ok(served) => return Ok(hand_over(heap, served, layout, request)),
             Err(error)
+                if relief.helps(heap, (size + layout.align()).next_multiple_of(SLICE), error) => {}
+            Err(error) => return Err(refuse(heap, error.cause())),
         }
     }
 }
 
+/// Returns the size that leaves room for what the heap keeps beside the user's bytes.
 #[inline]
-fn admit(heap: &HeapCore, layout: Layout, request: Request) -> Result<(), AllocError> {
+fn admit(heap: &HeapCore, layout: Layout, request: Request) -> Result<usize, AllocError> {
+    let config = heap.config();
+    if config.reclaim == Reclaim::Epoch {
+        retired::reclaim_if_due(heap);
+    }
     // Whoever comes with a block has chosen the heap already.
     if !heap.admits_thread() && request.access == Access::Handle {
-        return Err(AllocCause::WrongThread.into());
+        return Err(refuse(heap, AllocCause::WrongThread));
     }
     if layout.size() > MAX_BYTES || layout.align() > MAX_BYTES {
-        return Err(AllocCause::TooLarge.into());
+        return Err(refuse(heap, AllocCause::TooLarge));
     }
     let is_past = |limit| stats::sum(heap).live_bytes + layout.size() > limit;
-    if heap.config().live_limit.is_some_and(is_past) {
-        return Err(AllocCause::Exhausted.into());
+    if config.live_limit.is_some_and(is_past) {
+        return Err(refuse(heap, AllocCause::Exhausted));
     }
     let gate = heap.gate.load(Relaxed);
     let count_down = || {
@@ -92,22 +92,24 @@ fn admit(heap: &HeapCore, layout: Layout, request: Request) -> Result<(), AllocE
             .fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1))
     };
     if gate & bar::COUNTDOWN != 0 && count_down().is_err() {
-        return Err(AllocCause::Injected.into());
+        return Err(refuse(heap, AllocCause::Injected));
     }
     if gate & bar::NEW_TO_GLOBAL != 0 && request.purpose == Purpose::Global {
         heap.gate.fetch_and(!bar::NEW_TO_GLOBAL, Relaxed);
     }
-    Ok(())
+    let guards = (config.checks == Checks::Full).then(|| redzone::overhead(layout.align()));
+    Ok(layout.size() + config.tail_bytes() + guards.unwrap_or(0))
 }
 
-fn explain(heap: &HeapCore, error: AllocError) -> AllocError {
-    match error.cause().is_shortage() && heap.refs.has_retired() {
+#[cold]
+fn refuse(heap: &HeapCore, cause: AllocCause) -> AllocError {
+    heap.failed_allocs.fetch_add(1, Relaxed);
+    match cause.is_shortage() && heap.refs.has_retired() {
         true => AllocCause::PendingReclaim.into(),
-        false => error,
+        false => cause.into(),
     }
 }
 
-/// Takes a block of `size`, which leaves room for what the heap keeps beside the user's bytes.
 #[inline]
 fn serve(
     heap: &'static HeapCore,
@@ -116,44 +118,50 @@ fn serve(
     request: Request,
 ) -> Result<Served, AllocError> {
     let is_object = request.purpose == Purpose::Object;
-    let lease = match SizeClass::of(size, layout.align()) {
-        Some(class) => match LaneGuard::to_allocate(heap, request.access) {
-            Some(guard) => return serve_in_lane(guard, class, layout, is_object),
-            None => search::lease(heap, class, 0)?,
-        },
-        None => open::large(heap, size, layout.align())?,
+    let Some(class) = SizeClass::of(size, layout.align()) else {
+        let lease = open::large(heap, size, layout.align())?;
+        return Ok(serve_without_lane(lease, layout, is_object));
     };
-    let taken = lease.take_one();
+    let Some(guard) = LaneGuard::to_allocate(heap, request.access) else {
+        let lease = search::lease(heap, class, 0)?;
+        return Ok(serve_without_lane(lease, layout, is_object));
+    };
+    // The last lane may have been taken from this thread to tell it that it has left the heap.
+    stack::review();
+    // SAFETY: we hold the lane.
+    let source = unsafe { leases::source(guard.lane, class) }?;
+    Ok(serve_in_lane(guard, (class, source), layout, is_object))
+}
+
+#[inline]
+fn serve_without_lane(lease: Lease, layout: Layout, is_object: bool) -> Served {
+    let (heap, taken) = (lease.heap(), lease.take_one());
     heap.live.add(1, taken.size as isize);
     if is_object {
         heap.live.objects.fetch_add(1, Relaxed);
     }
-    // SAFETY: the block is ours, and `size` left the room.
+    // SAFETY: the block is ours, and `admit` left the room.
     let served = unsafe { prepare(heap, taken, layout) };
     lease.give_up();
-    Ok(served)
+    served
 }
 
 #[inline]
 fn serve_in_lane(
     guard: LaneGuard,
-    class: SizeClass,
+    (class, source): (SizeClass, Source),
     layout: Layout,
     is_object: bool,
-) -> Result<Served, AllocError> {
+) -> Served {
     let (lane, heap) = (guard.lane, guard.lane.heap());
-    // SAFETY: we hold the lane.
-    let outcome = unsafe { leases::take(lane, class) }.map(|(taken, lease)| {
-        if is_object {
-            lane.count_new_object();
-        }
-        // SAFETY: the block is ours, and its class leaves the room.
-        let served = unsafe { prepare(heap, taken, layout) };
-        if let Some(lease) = lease {
-            lease.give_up();
-        }
-        served
-    });
+    // SAFETY: we hold the lane, the block is ours, and `admit` left the room.
+    let served = unsafe { prepare(heap, leases::take(lane, class, &source), layout) };
+    if let Source::Shared(lease) = source {
+        lease.give_up();
+    }
+    if is_object {
+        lane.count_new_object();
+    }
     let is_starved = lane.denials.get() >= MOST_DENIALS;
     if is_starved {
         lane.denials.set(0);
@@ -162,9 +170,7 @@ fn serve_in_lane(
     if is_starved && Scope::current().is_normal() {
         relief::within(allowance::tightest(heap).0);
     }
-    // The last lane may have been taken from this thread to tell it that it has left the heap.
-    stack::review();
-    outcome
+    served
 }
 
 /// Writes what the heap keeps in a block beside its user's bytes.

@@ -16,23 +16,45 @@ use crate::scope::Scope;
 /// A thread that is in its lane hands it over within a call, and a request never waits for that. It tries this often.
 const ROUNDS: usize = if cfg!(tenure_loom_heap) { 2 } else { 16 };
 
-/// Makes an attempt that needs about `bytes` more. Before it fails for want of room, makes what room it can.
-#[inline]
+/// The attempts that a request has left.
+pub(crate) struct Relief(usize);
+
+impl Relief {
+    pub(crate) fn new() -> Self {
+        Self(ROUNDS)
+    }
+
+    /// After an attempt that needed about `bytes` more has failed, makes what room it can.
+    /// Returns whether to try again.
+    #[cold]
+    pub(crate) fn helps(
+        &mut self,
+        heap: &'static HeapCore,
+        bytes: usize,
+        error: AllocError,
+    ) -> bool {
+        let helps = error.cause().is_shortage() && self.0 > 0;
+        if helps {
+            self.0 = if relieve(heap, bytes, error.cause()) {
+                self.0 - 1
+            } else {
+                0
+            };
+        }
+        helps
+    }
+}
+
+/// Repeats `attempt` for as long as [`Relief`] helps.
 pub(crate) fn with_relief<T>(
     heap: &'static HeapCore,
     bytes: usize,
     mut attempt: impl FnMut() -> Result<T, AllocError>,
 ) -> Result<T, AllocError> {
-    let mut rounds = ROUNDS;
+    let mut relief = Relief::new();
     loop {
         match attempt() {
-            Err(error) if error.cause().is_shortage() && rounds > 0 => {
-                rounds = if relieve(heap, bytes, error.cause()) {
-                    rounds - 1
-                } else {
-                    0
-                };
-            }
+            Err(error) if relief.helps(heap, bytes, error) => {}
             outcome => return outcome,
         }
     }

@@ -36,6 +36,8 @@ const LISTED: u64 = PageState::LISTED;
 const CLOSED: u64 = PageState::CLOSED;
 
 /// The right to take blocks from a page. Its holder keeps the heap alive by some other means.
+///
+/// Dropping this keeps the lease, until [`Self::resume`].
 #[must_use]
 pub(crate) struct Lease(&'static Page);
 
@@ -67,9 +69,8 @@ impl Lease {
         Self(page)
     }
 
-    /// Keeps the lease until [`Self::resume`].
     #[cfg_attr(tenure_optimized, inline(always))]
-    pub(crate) fn keep(self) -> &'static Page {
+    pub(crate) fn page(&self) -> &'static Page {
         self.0
     }
 

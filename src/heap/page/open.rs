@@ -62,7 +62,7 @@ pub(crate) fn large(
 
 /// An arena's page. Whoever brings its count to zero has its lease.
 pub(crate) fn bump(heap: &'static HeapCore, slices: usize) -> Result<Run, AllocError> {
-    let page = open(describe_new(heap, slices)?, Kind::Bump, 0).keep();
+    let page = open(describe_new(heap, slices)?, Kind::Bump, 0).page();
     page.state.store(0, Relaxed);
     Ok(page.run())
 }
