@@ -12,7 +12,7 @@ pub(crate) const IS_ON: bool = cfg!(all(tenure_model, not(tenure_loom_heap)));
 mod unwatched {
     use core::ptr::NonNull;
 
-    use crate::heap::HeapCore;
+    use crate::heap::meta::heap::HeapCore;
 
     #[inline(always)]
     pub(crate) fn allocated(_: &'static HeapCore, _: NonNull<u8>, _: usize, _: bool) {}
