@@ -19,10 +19,8 @@ static IS_STALLED: AtomicBool = AtomicBool::new(false);
 
 fn protect(rights: c_int) {
     // SAFETY: the page holds only free blocks.
-    assert_eq!(
-        unsafe { libc::mprotect(TRAP.load(SeqCst).cast(), page_size(), rights) },
-        0
-    );
+    let result = unsafe { libc::mprotect(TRAP.load(SeqCst).cast(), page_size(), rights) };
+    assert_eq!(result, 0);
 }
 
 extern "C" fn stall(_: c_int) {

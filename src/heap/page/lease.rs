@@ -58,7 +58,7 @@ impl Lease {
         let take = |state| (state & LEASED == 0).then_some(state | LEASED);
         // ORDERING: Acquire pairs with the Release in `give_up`, and shows the last holder's work.
         let taken = page.state.fetch_update(Acquire, Relaxed, take);
-        taken.is_ok().then(|| Self(page))
+        taken.is_ok().then_some(Self(page))
     }
 
     /// # Safety
@@ -188,9 +188,8 @@ impl Lease {
     fn check_poison(&self) {
         for start in self.carved_blocks() {
             // SAFETY: every carved block is dressed, and is free and so ours.
-            if let Err((fault, address)) =
-                unsafe { Guarded::check_free(Block::new(start), self.room()) }
-            {
+            let checked = unsafe { Guarded::check_free(Block::new(start), self.room()) };
+            if let Err((fault, address)) = checked {
                 fault.abort(Some(self.heap()), address);
             }
         }
@@ -247,7 +246,7 @@ pub(crate) unsafe fn free(page: &'static Page, block: Block) -> Option<Lease> {
         // before this closes the page or pushes the record.
         let before = PageState(page.state.fetch_update(AcqRel, Relaxed, step).ok()?);
         if !must_list(before) {
-            return is_last(before).then(|| Lease(page));
+            return is_last(before).then_some(Lease(page));
         }
         page.heap().pages.listed[page.class().index()].push(page);
     }
@@ -263,5 +262,5 @@ pub(super) fn delist(page: &'static Page) -> Option<Lease> {
     if before.has(CLOSED) {
         page.heap().pages.spare.push(page);
     }
-    (!before.has(LEASED)).then(|| Lease(page))
+    (!before.has(LEASED)).then_some(Lease(page))
 }
