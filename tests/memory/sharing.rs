@@ -62,6 +62,17 @@ fn what_a_sleeping_thread_allocated_comes_back_as_others_free_it() {
 }
 
 #[test]
+fn a_burst_that_is_freed_in_any_order_leaves_no_page_open() {
+    let (heap, mut random) = (Heap::new().unwrap(), Rng::with_seed(1));
+    let mut blocks =
+        Vec::from_iter((0..80_000).map(|_| Block::new(&heap, random.usize(257..=KIB))));
+    assert!(heap.stats().held_bytes > 48 * MIB);
+    random.shuffle(&mut blocks);
+    drop(blocks);
+    assert_eq!(heap.stats().held_bytes, 0);
+}
+
+#[test]
 fn the_caches_and_growth_steps_of_inner_heaps_serve_the_outer_one_and_each_other() {
     const LIMIT: usize = 8 * MIB;
     let outer = limited(LIMIT);

@@ -172,7 +172,7 @@ impl Heap {
 
     /// What the heap holds now.
     ///
-    /// Outside a scope it briefly waits for a thread that is exiting, so the figures
+    /// Outside a scope it waits for a thread that is exiting, so the figures
     /// are exact as soon as [`std::thread::scope`] returns.
     pub fn stats(&self) -> HeapStats {
         stats::of(self.core())
@@ -198,7 +198,7 @@ impl Heap {
     ///
     /// Returns the first fault, in place of the abort that it would cause later.
     /// [`Fault::LanesInUse`](crate::Fault::LanesInUse) means that some threads' caches
-    /// were out of reach: the call was made in a scope, or the system has no `membarrier`.
+    /// were out of reach: the call was made in a scope, or the system has no barrier across threads.
     pub fn validate(&self) -> Result<(), Corruption> {
         validate::validate(self.core())
     }

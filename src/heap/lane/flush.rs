@@ -4,7 +4,6 @@ use core::ptr;
 
 use super::{allowance, leases};
 use crate::heap::meta::lane::{Lane, NO_TAG};
-use crate::heap::meta::page::Page;
 use crate::heap::page::lease::Lease;
 
 /// Hands the lane's counts, cached blocks and leases to its heap, whose pages are still open.
@@ -12,16 +11,9 @@ pub(crate) unsafe fn to_heap(lane: &'static Lane) {
     let (heap, (blocks, bytes)) = (lane.heap(), lane.live());
     heap.live.add(blocks, bytes);
     for class in lane.classes() {
-        // SAFETY: the caller holds the lane, a cached block keeps its page open, and a ring keeps leases.
+        // SAFETY: the caller holds the lane, and a ring keeps leases.
         unsafe {
-            // A corrupt heap's lists cannot be followed.
-            let pop = || (!heap.is_known_corrupt.get()).then(|| lane.pop(lane.bin(class)))?;
-            while let Some(block) = pop() {
-                match Page::at(block.addr()).unwrap_unchecked() {
-                    page if page.is_held_by(lane) => Lease::resume(page).put(block),
-                    page => leases::put_unheld(page, block),
-                }
-            }
+            leases::stop_caching(lane, class);
             while let Some(page) = lane.queue(class).ring.first() {
                 leases::give_up(lane, Lease::resume(page));
             }

@@ -21,6 +21,8 @@ const HOT_AFTER: u8 = if cfg!(tenure_loom_heap) { 1 } else { 32 };
 
 /// A free leases no page for a lane that keeps this much, or a quarter of the allowance.
 const MOST_FOR_FREES: usize = 8 << 20;
+/// Frees into fewer pages than this are no sign of anything.
+const LEAST_BURST: usize = 1 << 20;
 
 /// Where a lane's next block of a class is.
 pub(crate) enum Source {
@@ -102,53 +104,71 @@ pub(crate) unsafe fn put(lane: &'static Lane, page: &'static Page, block: Block)
         if lane.try_push(lane.bin(class), block, lane.key()) {
             return;
         }
-        lane.queue(class).base.sub(1);
-        if !page.is_held_by(lane) && !try_lease_for_free(lane, page) {
-            return put_unheld(page, block);
+        // A lane that only frees would keep the page from those that could use it.
+        let is_caching = lane.cache_limits[class.index()].get() > 0;
+        if is_caching && !page.glance().has(PageState::LEASED | PageState::FREED_LIST) {
+            lease_for_frees(lane, page);
         }
-        let lease = Lease::resume(page);
-        lease.put(block);
-        // With no bin to keep a page open, a write to its freed blocks would go unseen.
-        let is_watched = || !has_bins(lane) && lane.queue(class).ring.iter().nth(1).is_none();
-        if lease.used.get() <= lease.glance().freed() && !is_watched() {
-            give_up(lane, lease);
-        }
+        put_in_page(lane, page, block);
     }
 }
 
-/// Frees a block to a page that the caller does not lease. It holds a lane, which pins the heap.
 #[inline]
-pub(super) unsafe fn put_unheld(page: &'static Page, block: Block) {
-    // SAFETY: the caller gives the block up, and the last free may close the page.
+unsafe fn put_in_page(lane: &Lane, page: &'static Page, block: Block) {
+    let queue = lane.queue(page.class());
+    queue.base.sub(1);
+    // SAFETY: the caller gives the block up. The ring keeps the lane's leases, and the lane pins the heap.
     unsafe {
-        if let Some(lease) = lease::free(page, block) {
-            let heap = lease.heap();
+        if page.is_held_by(lane) {
+            let lease = Lease::resume(page);
+            lease.put(block);
+            // With no bin to keep a page open, a write to its freed blocks would go unseen.
+            let is_watched = || !has_bins(lane) && queue.ring.iter().nth(1).is_none();
+            if lease.used.get() <= lease.glance().freed() && !is_watched() {
+                give_up(lane, lease);
+            }
+        } else if let Some(lease) = lease::free(page, block) {
             lease.close();
-            heap.refs.drop_pins(1);
+            lane.heap().refs.drop_pins(1);
         }
     }
 }
 
 /// The first free into a full page leases it, so that the frees that follow need no atomic operation.
-#[inline]
-fn try_lease_for_free(lane: &'static Lane, page: &'static Page) -> bool {
-    #[inline(never)]
-    fn attempt(lane: &'static Lane, page: &'static Page) -> bool {
-        let most = MOST_FOR_FREES.min(allowance::tightest(lane.heap()).1 / 4);
-        if lane.spent.get() + page.bytes() > most || !allowance::try_spend(lane, page.bytes()) {
-            return false;
+#[inline(never)]
+unsafe fn lease_for_frees(lane: &'static Lane, page: &'static Page) {
+    let most = MOST_FOR_FREES.min(allowance::tightest(lane.heap()).1 / 4);
+    if lane.spent.get() + page.bytes() > most {
+        // A burst is ending, and each cached block would keep a page of it open.
+        if most >= LEAST_BURST {
+            // SAFETY: the caller holds the lane.
+            unsafe { stop_caching(lane, page.class()) };
         }
+    } else if allowance::try_spend(lane, page.bytes()) {
         match Lease::try_new(page) {
             Some(lease) => _ = keep(lane, lease),
             None => lane.spent.sub(page.bytes()),
         }
-        page.is_held_by(lane)
     }
+}
 
-    // A lane that only frees would keep the page from those that could use it.
-    lane.cache_limits[page.class().index()].get() > 0
-        && !page.glance().has(PageState::LEASED | PageState::FREED_LIST)
-        && attempt(lane, page)
+/// Empties a bin into its blocks' pages, and leaves it no room until the class next misses.
+pub(super) unsafe fn stop_caching(lane: &Lane, class: SizeClass) {
+    let (bin, limit) = (lane.bin(class), &lane.cache_limits[class.index()]);
+    // SAFETY: the caller holds the lane, and a cached block keeps its page open.
+    unsafe {
+        // A corrupt heap's lists cannot be followed.
+        while let Some(block) = (!lane.heap().is_known_corrupt.get())
+            .then(|| lane.pop(bin))
+            .flatten()
+        {
+            put_in_page(lane, Page::at(block.addr()).unwrap_unchecked(), block);
+        }
+    }
+    bin.room.sub(limit.get().into());
+    lane.queue(class).base.add(limit.get().into());
+    lane.spent.sub(usize::from(limit.get()) * class.size());
+    limit.set(0);
 }
 
 fn keep(lane: &'static Lane, lease: Lease) -> Lease {
