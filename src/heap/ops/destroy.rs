@@ -8,8 +8,7 @@ use crate::heap::meta::activity::VISITS;
 use crate::heap::meta::counts::DESTROY_WAITS;
 use crate::heap::meta::heap::{HeapCore, Stage};
 use crate::heap::meta::offers;
-use crate::heap::ownership::wait::{self, Backoff};
-use crate::heap::ownership::{refcount, sweep};
+use crate::heap::ownership::{refcount, sweep, wait};
 
 /// Returns whether it destroyed the heap, and so took the caller's handle.
 ///
@@ -59,7 +58,7 @@ fn has_one_handle(heap: &'static HeapCore) -> bool {
 fn can_end(heap: &'static HeapCore) -> bool {
     live_objects(heap) <= 0
         && (!heap.has_served_global() || stats::of(heap).live_blocks == 0)
-        && (!heap.budget.has_area() || sweep::and_wait(heap, Backoff::new(), &mut |_| {}) == 0)
+        && (!heap.budget.has_area() || sweep::and_insist(heap, &mut |_| {}) == 0)
 }
 
 /// At least as many as the objects that live. With no other handle, each count can only fall.

@@ -27,7 +27,7 @@ pub(crate) fn validate(heap: &'static HeapCore) -> Result<(), Corruption> {
         }
     };
     let mut backoff = Backoff::new();
-    let missed_lanes = sweep::and_wait(heap, backoff, &mut |lane| note(check_lane(lane)));
+    let missed_lanes = sweep::and_insist(heap, &mut |lane| note(check_lane(lane)));
     let mut missed_pages = 0;
     for page in heap.pages.records() {
         let attempt = || {

@@ -77,6 +77,22 @@ pub(crate) fn and_wait(heap: &HeapCore, mut backoff: Backoff, visit: Visit<'_>) 
         .count()
 }
 
+/// Like [`and_wait`], and gives the threads whose lanes are out of reach a moment to hand them over.
+pub(crate) fn and_insist(heap: &HeapCore, visit: Visit<'_>) -> usize {
+    let mut missed = and_wait(heap, Backoff::new(), visit);
+    Backoff::brief().retry(|| {
+        if missed > 0 {
+            missed = heap
+                .lanes
+                .in_use()
+                .filter(|lane| is_changing_hands(lane))
+                .count();
+        }
+        (missed == 0).then_some(())
+    });
+    missed
+}
+
 /// After a sweep, a lane that is bound with no request has been bound anew.
 fn is_changing_hands(lane: &Lane) -> bool {
     // ORDERING: Acquire pairs with the Release in `roster::release`, and shows the flush.

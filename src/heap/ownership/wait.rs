@@ -11,8 +11,8 @@ use crate::sync::relaxed::Flag;
 const FIRST_PAUSE: Duration = Duration::from_micros(30);
 const LONGEST_PAUSE: Duration = Duration::from_millis(1);
 
-/// About half a second. A thread that was at work at a `fork` never finishes in the child.
-const PAUSES_AFTER_FORK: u32 = 500;
+/// About half a second, for a wait that may be in vain.
+const BRIEF_PAUSES: u32 = 500;
 
 /// Once this much work has begun during a wait, the heap is plainly in use, and no reading can be exact.
 const MOST_OVERTAKERS: u32 = 1024;
@@ -36,6 +36,7 @@ extern "C" fn watch_for_forks() {
 pub(crate) struct Backoff {
     pauses_left: u32,
     pause: Duration,
+    is_brief: bool,
 }
 
 impl Backoff {
@@ -43,8 +44,18 @@ impl Backoff {
         let is_at_work = Thread::is_in_lane() || Activity::is_on_this_thread();
         let may_wait = Scope::current().is_normal() && !is_at_work && !cfg!(tenure_model);
         Self {
-            pauses_left: if may_wait { PAUSES_AFTER_FORK } else { 0 },
+            pauses_left: if may_wait { BRIEF_PAUSES } else { 0 },
             pause: FIRST_PAUSE,
+            // A thread that was at work at a `fork` never finishes in the child.
+            is_brief: IS_FORKED.get(),
+        }
+    }
+
+    /// For something that may never happen.
+    pub(super) fn brief() -> Self {
+        Self {
+            is_brief: true,
+            ..Self::new()
         }
     }
 
@@ -57,7 +68,7 @@ impl Backoff {
             }
             os::sleep(self.pause);
             self.pause = LONGEST_PAUSE.min(2 * self.pause);
-            self.pauses_left -= u32::from(IS_FORKED.get());
+            self.pauses_left -= u32::from(self.is_brief);
         }
     }
 }
