@@ -51,3 +51,47 @@ mod modelled {
         true
     }
 }
+
+#[cfg(all(test, not(tenure_model)))]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+    use std::thread;
+
+    use super::*;
+
+    /// Each thread raises its word and then reads the other's. At least one must see the other.
+    #[test]
+    fn the_halves_order_a_store_before_a_load() {
+        const ROUNDS: usize = 20_000;
+        const DONE: usize = usize::MAX;
+        let (theirs, ours) = (AtomicUsize::new(0), AtomicUsize::new(0));
+        let (first_seen_at, seen) = thread::scope(|scope| {
+            // The step at which the light half first read each round, or a later one.
+            let fast = scope.spawn(|| {
+                let mut first_seen_at = Vec::with_capacity(ROUNDS + 1);
+                for step in 1.. {
+                    theirs.store(step, Relaxed);
+                    light();
+                    let round = ours.load(Relaxed);
+                    first_seen_at.resize(round.min(ROUNDS) + 1, step);
+                    if round == DONE {
+                        break;
+                    }
+                }
+                first_seen_at
+            });
+            let round = |round| {
+                ours.store(round, Relaxed);
+                heavy().then(|| theirs.load(Relaxed))
+            };
+            let seen: Vec<_> = (0..=ROUNDS).map(round).collect();
+            ours.store(DONE, Relaxed);
+            (fast.join().unwrap(), seen)
+        });
+        for (seen, first_seen_at) in seen.into_iter().zip(first_seen_at) {
+            assert_eq!(seen.is_some(), is_available());
+            // The step before missed this round, so the round must have seen that step.
+            assert!(seen.is_none_or(|step| step + 1 >= first_seen_at));
+        }
+    }
+}

@@ -259,7 +259,12 @@ impl Zone {
             Self::Anywhere if mapped_slices() == 0 && !cfg!(tenure_loom_heap) => {
                 (MIB / SLICE, MIB / SLICE)
             }
-            _ => (8 * MIB / SLICE, SECTION_SLICES),
+            // No run crosses the end of a region, so long ones need a long region to pack well.
+            Self::Anywhere | Self::Dense | Self::Above2G => (
+                8 * MIB / SLICE,
+                (16 * slices).clamp(SECTION_SLICES, 4 * SECTION_SLICES),
+            ),
+            Self::From16MTo2G => (8 * MIB / SLICE, SECTION_SLICES),
         };
         match self.was_full(slices) {
             // One pass of probes will do to see whether it still is.
