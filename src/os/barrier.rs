@@ -64,12 +64,16 @@ mod tests {
     fn the_halves_order_a_store_before_a_load() {
         const ROUNDS: usize = 20_000;
         const DONE: usize = usize::MAX;
-        let (theirs, ours) = (AtomicUsize::new(0), AtomicUsize::new(0));
+        let lines = [const { AtomicUsize::new(0) }; 33];
+        let (theirs, ours) = (&lines[0], &lines[32]);
+        let mut cold = vec![1_u8; 64 << 20];
         let (first_seen_at, seen) = thread::scope(|scope| {
             // The step at which the light half first read each round, or a later one.
             let fast = scope.spawn(|| {
                 let mut first_seen_at = Vec::with_capacity(ROUNDS + 1);
                 for step in 1.. {
+                    // A store that misses the cache holds the next one back.
+                    cold[step * 0x12_3457 % (64 << 20)] = 0;
                     theirs.store(step, Relaxed);
                     light();
                     let round = ours.load(Relaxed);
