@@ -157,7 +157,7 @@ impl Arena {
     }
 
     fn end_frame(&mut self, kept_pages: usize) {
-        self.peaks = self.stats().peaks();
+        self.peaks = self.peaks.with_frame(self.cursors());
         self.drop_values();
         // SAFETY: `&mut self` shows that no value is borrowed, and that no `eval` is running.
         unsafe {

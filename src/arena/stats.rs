@@ -47,36 +47,47 @@ pub(super) struct Peaks {
 
 impl ArenaStats {
     pub(super) fn gather(cursors: Cursors, past: Peaks) -> Self {
+        let peaks = past.with_frame(cursors);
         let mut stats = Self {
+            pages: cursors.chunk_count(),
+            peak_pages: peaks.pages,
+            peak_objects: peaks.room.slots,
+            peak_storage: peaks.room.storage,
             escaped_pages: cursors.escaped_pages(),
             ..Self::default()
         };
-        let mut pages_with_storage = 0_usize;
         for (room, used) in cursors.chunks() {
-            stats.pages += 1;
             stats.total_objects += room.slots;
             stats.live_objects += used.slots;
             stats.total_storage += room.storage;
             stats.used_storage += used.storage;
+        }
+        Self {
+            free_objects: stats.total_objects - stats.live_objects,
+            free_storage: stats.total_storage - stats.used_storage,
+            ..stats
+        }
+    }
+}
+
+impl Peaks {
+    /// These marks, raised by the present frame. It looks at no more pages than the frame has used.
+    pub(super) fn with_frame(self, cursors: Cursors) -> Self {
+        let (mut frame, mut pages_with_storage) = (Room::default(), 0_usize);
+        for (index, (_, used)) in cursors.chunks().enumerate() {
+            if index > 0 && used.slots == 0 && used.storage == 0 {
+                break;
+            }
+            frame.slots += used.slots;
+            frame.storage += used.storage;
             pages_with_storage += usize::from(used.storage > 0);
         }
         let padding = pages_with_storage.saturating_sub(1) * PADDING_PER_PAGE;
         Self {
-            free_objects: stats.total_objects - stats.live_objects,
-            free_storage: stats.total_storage - stats.used_storage,
-            peak_pages: past.pages.max(stats.pages),
-            peak_objects: past.room.slots.max(stats.live_objects),
-            peak_storage: past.room.storage.max(stats.used_storage + padding),
-            ..stats
-        }
-    }
-
-    pub(super) fn peaks(self) -> Peaks {
-        Peaks {
-            pages: self.peak_pages,
+            pages: self.pages.max(cursors.chunk_count()),
             room: Room {
-                slots: self.peak_objects,
-                storage: self.peak_storage,
+                slots: self.room.slots.max(frame.slots),
+                storage: self.room.storage.max(frame.storage + padding),
             },
         }
     }

@@ -14,6 +14,7 @@ mod process;
 mod support;
 
 mod address_space;
+mod arenas;
 mod histories;
 mod idle_lanes;
 mod resident;

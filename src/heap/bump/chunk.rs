@@ -81,6 +81,8 @@ pub(crate) struct Chunk {
     pub(crate) next: Address,
     /// Whether a reset has left the page to its live blocks.
     pub(crate) is_abandoned: Flag,
+    /// Whether the free storage reads as zero.
+    pub(crate) is_fresh: Flag,
     exclusive: Exclusive,
 }
 
@@ -96,6 +98,7 @@ impl Chunk {
             used_slots: Word::zero(),
             next: Address::zero(),
             is_abandoned: Flag::zero(),
+            is_fresh: Flag::zero(),
             exclusive: Exclusive::new(),
         }
     }
@@ -119,6 +122,7 @@ impl Chunk {
             .set(ceiling.wrapping_sub(room.storage.next_multiple_of(MIN_ALIGN)));
         chunk.slots.set(room.slots);
         chunk.rewind();
+        chunk.is_fresh.set(run.is_zero && !checker::is_running());
         run.start.as_ptr()
     }
 
@@ -215,6 +219,7 @@ impl Chunk {
         self.top.set(self.ceiling.get());
         self.made.set(0);
         self.used_slots.set(0);
+        self.is_fresh.set(false);
         let storage = self.floor.get().addr()..self.ceiling.get().addr();
         checker::tell(Event::Forbidden(storage));
     }
@@ -235,7 +240,7 @@ impl Chunk {
         )
     }
 
-    pub(crate) fn has_live_block(&self) -> bool {
+    fn has_live_block(&self) -> bool {
         // ORDERING: Acquire pairs with the Release in `free_from_afar`: those blocks' users are done.
         let freed_afar = self.page().state.load(Acquire);
         freed_afar.wrapping_add(self.made.get() as u64) != 0

@@ -8,6 +8,8 @@
 //!   that finds it set allocates from the standard heap, and frees as another thread would.
 //! - Borrowed values skip the flag. They lower `top` and then read `bottom`,
 //!   while a handler reads `top` and then raises `bottom`, so one sees the other.
+//! - The list starts with the first chunk and those that the frame has used, in the order of
+//!   their first use. So a reset need not look at the others.
 //!
 //! No model can check the fences here, for loom has no handlers.
 
@@ -20,6 +22,7 @@ use super::chunk::{self, Chunk, EMPTY, Room, Slot};
 use crate::heap::base::error::{AllocCause, AllocError};
 use crate::heap::base::request::{Purpose, Request};
 use crate::heap::base::size_class::MIN_ALIGN;
+use crate::heap::base::sparse;
 use crate::heap::check::watch;
 use crate::heap::meta::bump::Bump;
 use crate::heap::meta::heap::HeapCore;
@@ -141,13 +144,20 @@ impl Cursors {
         iter::successors(NonNull::new(start), next).map(NonNull::as_ptr)
     }
 
-    /// The room in each chunk, and how much of it is used.
+    /// The room in each chunk, and how much of it is used. Those that the frame has used come first.
     pub(crate) fn chunks(self) -> impl Iterator<Item = (Room, Room)> {
-        // SAFETY: each is on the list.
-        let chunks = self
-            .addresses_from(self.0.bump.first.get())
-            .map(|chunk| unsafe { Chunk::at(chunk) });
-        chunks.map(|chunk| (chunk.room(), chunk.used()))
+        // A handler must not change the list meanwhile.
+        let busy = self.0.bump.busy();
+        self.addresses_from(busy.0.first.get()).map(move |address| {
+            let _busy = &busy;
+            // SAFETY: the chunk is on the list.
+            let chunk = unsafe { Chunk::at(address) };
+            (chunk.room(), chunk.used())
+        })
+    }
+
+    pub(crate) fn chunk_count(self) -> usize {
+        self.0.bump.chunks.get()
     }
 
     pub(crate) fn escaped_pages(self) -> usize {
@@ -174,7 +184,7 @@ impl Cursors {
         layout: Layout,
     ) -> Result<NonNull<u8>, AllocError> {
         let _busy = self.0.bump.busy();
-        self.advance(&cursor.0, room_for(layout), |chunk| {
+        self.advance(&cursor.0, room_for(layout), 0, |chunk| {
             take_from_top(chunk, layout)
         })
     }
@@ -188,25 +198,22 @@ impl Cursors {
     #[inline]
     fn take_slot_while_busy(self) -> Result<NonNull<Slot>, AllocError> {
         let cursor = &self.0.bump.for_slots;
-        let advance = || {
-            self.advance(
-                cursor,
-                Room {
-                    slots: 1,
-                    storage: 0,
-                },
-                Chunk::take_slot,
-            )
+        let least = Room {
+            slots: 1,
+            storage: 0,
         };
+        let advance = || self.advance(cursor, least, 0, Chunk::take_slot);
         self.chunk(cursor).take_slot().map_or_else(advance, Ok)
     }
 
-    /// Moves a cursor to the first chunk from it on where `take` succeeds, adding one if need be.
+    /// Moves a cursor to the first chunk from it on where `take` succeeds. If need be it adds one,
+    /// with `ample` storage if it can.
     #[cold]
     fn advance<T>(
         self,
         cursor: &Address,
         least: Room,
+        ample: usize,
         take: impl Fn(&Chunk) -> Option<T>,
     ) -> Result<T, AllocError> {
         let bump = &self.0.bump;
@@ -215,38 +222,71 @@ impl Cursors {
         } else {
             cursor.get()
         };
-        let mut end = &bump.first;
-        let try_at = |address| {
-            // SAFETY: the chunk is on the list.
-            take(unsafe { Chunk::at(address) }).inspect(|_| cursor.set(address))
-        };
+        // The links to the chunk at hand, and to the first that the frame has not used.
+        let (mut link, mut unused) = (&bump.first, &bump.first);
         for address in self.addresses_from(start) {
-            if let Some(taken) = try_at(address) {
+            // SAFETY: the chunk is on the list.
+            let chunk = unsafe { Chunk::at(address) };
+            let is_in_front = address == start || !chunk.is_unused();
+            if let Some(taken) = take(chunk) {
+                if !is_in_front {
+                    link.set(chunk.next.get());
+                    chunk.next.set(unused.get());
+                    unused.set(address);
+                }
+                cursor.set(address);
                 return Ok(taken);
             }
-            // SAFETY: the chunk is on the list.
-            end = unsafe { &Chunk::at(address).next };
+            link = &chunk.next;
+            if is_in_front {
+                unused = link;
+            }
         }
-        let added = self.open_added(least).inspect_err(|_| {
+        self.drop_outgrown(unused, least.storage);
+        let added = self.open_added(least, ample).inspect_err(|_| {
             self.0.failed_allocs.fetch_add(1, Relaxed);
         })?;
-        end.set(added);
-        try_at(added).ok_or(AllocCause::TooLarge.into())
+        // SAFETY: the chunk is new, and the arena's.
+        let chunk = unsafe { Chunk::at(added) };
+        chunk.next.set(unused.get());
+        unused.set(added);
+        bump.chunks.add(1);
+        cursor.set(added);
+        take(chunk).ok_or(AllocCause::TooLarge.into())
+    }
+
+    /// Lets go of the unused chunks from `link` on that were made for one block, and have less
+    /// than this storage. Otherwise ever larger requests would leave a chunk each.
+    fn drop_outgrown(self, mut link: &Address, storage: usize) {
+        for address in self.addresses_from(link.get()) {
+            // SAFETY: the chunk is on the list until we leave it out. No cursor is at an unused
+            // one, unless that is the first, which `link` comes after.
+            unsafe {
+                let chunk = Chunk::at(address);
+                if (MOST_ADDED.storage + SLICE..storage).contains(&chunk.room().storage) {
+                    link.set(chunk.next.get());
+                    self.0.bump.chunks.sub(1);
+                    Chunk::abandon(address);
+                } else {
+                    link = &chunk.next;
+                }
+            }
+        }
     }
 
     /// Opens a chunk that doubles what ran short, or as near to that as the heap allows.
-    fn open_added(self, least: Room) -> Result<*mut u8, AllocError> {
+    fn open_added(self, least: Room, ample: usize) -> Result<*mut u8, AllocError> {
         // The heap's size stands in for a sum over its chunks.
         let held = self.0.budget.held();
         let mut wanted = match least.slots {
             0 => Room {
                 slots: LEAST_ADDED_SLOTS,
-                // Rounding up keeps ever larger requests from leaving a chunk each.
-                storage: (least
-                    .storage
-                    .checked_next_power_of_two()
-                    .unwrap_or(usize::MAX))
-                .max(held.min(MOST_ADDED.storage)),
+                // Rounding up lets the chunk serve a later frame whose block is a little larger.
+                storage: match least.storage {
+                    big if big > MOST_ADDED.storage => big.saturating_add(big / 16),
+                    small => small.next_power_of_two().max(held.min(MOST_ADDED.storage)),
+                }
+                .max(ample),
             },
             _ => Room {
                 slots: (held / size_of::<Slot>()).clamp(LEAST_ADDED_SLOTS, MOST_ADDED.slots),
@@ -277,6 +317,7 @@ impl Cursors {
         let bump = &self.0.bump;
         if bump.first.get().is_null() {
             bump.first.set(self.open_exactly(room)?);
+            bump.chunks.set(1);
             bump.rewind();
         }
         Ok(())
@@ -284,35 +325,28 @@ impl Cursors {
 
     /// Empties the first `kept` chunks that have no live block, and lets the others go.
     ///
-    /// So goes an added chunk that the frame passed over on its way to one that escaped.
-    /// Equal frames would pass over it again, each adding more chunks behind it.
-    ///
     /// # Safety
     ///
     /// No borrowed value or slot is used again, and the arena is not on the heap stack.
     pub(crate) unsafe fn recycle(self, mut kept: usize) {
         let bump = &self.0.bump;
-        let listed = || self.addresses_from(bump.first.get()).enumerate();
-        // SAFETY: each is on the list.
-        let escaped = listed()
-            .skip(1)
-            .filter(|&(_, chunk)| unsafe { Chunk::at(chunk) }.has_live_block());
-        let passed = 1..escaped.last().map_or(0, |(index, _)| index);
-        let mut end = &bump.first;
-        for (index, address) in listed() {
+        let (mut link, keeps_all) = (&bump.first, kept >= bump.chunks.get());
+        for (index, address) in self.addresses_from(link.get()).enumerate() {
             // SAFETY: the chunk is on the list until we leave it out, and then is not used again.
             unsafe {
                 let chunk = Chunk::at(address);
-                let is_passed_over = passed.contains(&index) && chunk.is_unused();
-                if kept > 0 && !is_passed_over && chunk.try_recycle() {
-                    end.set(address);
-                    (end, kept) = (&chunk.next, kept - 1);
+                if keeps_all && index > 0 && chunk.is_unused() {
+                    break;
+                }
+                if kept > 0 && chunk.try_recycle() {
+                    (link, kept) = (&chunk.next, kept - 1);
                 } else {
+                    link.set(chunk.next.get());
+                    bump.chunks.sub(1);
                     Chunk::abandon(address);
                 }
             }
         }
-        end.set(ptr::null_mut());
         bump.rewind();
     }
 
@@ -330,8 +364,22 @@ impl Cursors {
     }
 
     /// Allocates a counted block, or gives [`AllocCause::Busy`] to a handler that interrupted the arena.
-    #[inline(never)]
+    #[inline]
     pub(crate) fn alloc(self, layout: Layout, request: Request) -> Result<NonNull<u8>, AllocError> {
+        self.alloc_for_growth(layout, 0, request)
+    }
+
+    /// Like [`Self::alloc`], for the successor of a block of `outgrown` bytes.
+    ///
+    /// The old block's bytes stay used until the reset. So the new one is a quarter larger if it
+    /// can be, and a chunk that is added for it has room for it to double.
+    #[inline(never)]
+    pub(crate) fn alloc_for_growth(
+        self,
+        layout: Layout,
+        outgrown: usize,
+        request: Request,
+    ) -> Result<NonNull<u8>, AllocError> {
         let busy = self.0.bump.try_busy().ok_or(AllocCause::Busy)?;
         if layout.size().max(layout.align()) > MAX_BYTES {
             return Err(AllocCause::TooLarge.into());
@@ -339,8 +387,13 @@ impl Cursors {
         if request.purpose == Purpose::Object {
             self.take_slot_while_busy()?;
         }
-        let take = |chunk: &Chunk| chunk.take_block(layout.size(), layout.align());
-        let block = self.advance(&self.0.bump.for_blocks, room_for(layout), take)?;
+        let (size, align) = (layout.size(), layout.align());
+        let take = |chunk: &Chunk| {
+            (chunk.take_block(size.max(outgrown + outgrown / 4), align))
+                .or_else(|| chunk.take_block(size, align))
+        };
+        let cursor = &self.0.bump.for_blocks;
+        let block = self.advance(cursor, room_for(layout), 2 * outgrown, take)?;
         Ok(self.hand_out(busy, block, request))
     }
 
@@ -353,10 +406,15 @@ impl Cursors {
     ) -> NonNull<u8> {
         self.0.bump.blocks.add(1);
         self.0.bump.bytes.add(usable);
+        let needs_clearing = request.is_zeroed && !self.chunk(&busy.0.for_blocks).is_fresh.get();
         drop(busy);
-        if request.is_zeroed {
-            // SAFETY: the block is ours.
-            unsafe { start.write_bytes(0, usable) };
+        // SAFETY: the block is ours.
+        unsafe {
+            match usable {
+                _ if !needs_clearing => {}
+                ..sparse::WORTH_A_LOOK => start.write_bytes(0, usable),
+                _ => sparse::clear(start, usable),
+            }
         }
         watch::allocated(self.0, start, usable, request.purpose == Purpose::Object);
         start

@@ -14,7 +14,9 @@ pub(crate) struct Bump {
     /// Counted blocks made, less those freed inside `eval`.
     pub(crate) blocks: Word,
     pub(crate) bytes: Word,
+    /// The list of chunks, and its length.
     pub(crate) first: Address,
+    pub(crate) chunks: Word,
     pub(crate) blocks_freed_afar: AtomicUsize,
     pub(crate) bytes_freed_afar: AtomicUsize,
     pub(crate) escaped_pages: AtomicUsize,
@@ -29,6 +31,7 @@ impl Bump {
             blocks: Word::zero(),
             bytes: Word::zero(),
             first: Address::zero(),
+            chunks: Word::zero(),
             blocks_freed_afar: AtomicUsize::new(0),
             bytes_freed_afar: AtomicUsize::new(0),
             escaped_pages: AtomicUsize::new(0),
