@@ -127,6 +127,23 @@ unsafe impl Allocator for Heap {
         }
     }
 
+    unsafe fn grow_zeroed(
+        &self,
+        block: NonNull<u8>,
+        old: Layout,
+        new: Layout,
+    ) -> Result<NonNull<[u8]>, AllocError> {
+        if old.size() == 0 {
+            return self.allocate_zeroed(new);
+        }
+        // SAFETY: the trait's caller vouches for the block, and the grown one has the new bytes.
+        unsafe {
+            let grown = self.grow(block, old, new)?;
+            heap::sparse::clear(grown.cast().add(old.size()), new.size() - old.size());
+            Ok(grown)
+        }
+    }
+
     unsafe fn shrink(
         &self,
         block: NonNull<u8>,

@@ -32,6 +32,7 @@ pub(crate) use api::functions::prepare_thread;
 #[cfg(not(tenure_model))]
 pub(crate) use api::functions::{global_alloc, global_realloc};
 pub(crate) use base::options::Name;
+pub(crate) use base::sparse;
 pub(crate) use bump::chunk::{Room, Slot};
 pub(crate) use bump::cursors::{Cursors, ValueCursor};
 #[cfg(tenure_model)]

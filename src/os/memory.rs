@@ -7,7 +7,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::checker::{self, Event, span};
 use super::sys;
-pub(crate) use super::sys::{is_nonzero, page_size};
+pub(crate) use super::sys::{extend, is_nonzero, move_onto, page_size};
 use crate::sync::plain::AtomicPtr;
 
 const SMALLEST_PAGE: usize = 4096;
@@ -143,6 +143,24 @@ impl Purger {
         // SAFETY: the caller's conditions are the same.
         (unsafe { sys::purge(start, bytes) }) && self.is_proven == Some(true)
     }
+}
+
+/// About where the system would put a new mapping.
+pub(crate) fn next_address() -> Option<usize> {
+    let start = sys::map(0, page_size())?;
+    // SAFETY: this is the mapping just made.
+    unsafe { unmap(start, page_size()) };
+    Some(start.addr().get())
+}
+
+/// Offers pages back to the system. Afterwards they may hold anything.
+///
+/// # Safety
+///
+/// As for [`Purger::purge`].
+pub(crate) unsafe fn discard(start: NonNull<u8>, bytes: usize) {
+    // SAFETY: the caller's conditions are the same.
+    unsafe { sys::purge(start, bytes) };
 }
 
 /// Asks for, or declines, transparent huge pages. The system may ignore it.

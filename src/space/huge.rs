@@ -20,12 +20,38 @@ pub(super) fn is_wanted(slices: usize) -> bool {
     slices > THRESHOLD.load(Relaxed) && IS_ALLOWED.load(Relaxed)
 }
 
+/// The same for a run that grows, which the system can then move without a copy.
+///
+/// Each new mapping costs page faults, and idle slices do not. So when a program frees a mapping,
+/// this rises to its length, and the next run of that length stays in the regions.
+static GROWING_THRESHOLD: AtomicUsize = AtomicUsize::new((1 << 20) / SLICE);
+
+/// What is retained is reused anyway, and each copy would leave its source behind for good.
+const RETAINED_THRESHOLD: usize = (256 << 10) / SLICE;
+
+/// Whether a run that has grown to this length should have a mapping of its own.
+pub(crate) fn suits_growing_mapping(slices: usize, is_retained: bool) -> bool {
+    let threshold = match is_retained {
+        true => RETAINED_THRESHOLD,
+        false => GROWING_THRESHOLD.load(Relaxed).min(THRESHOLD.load(Relaxed)),
+    };
+    slices > threshold && IS_ALLOWED.load(Relaxed)
+}
+
+/// Takes note that a heap is done with a whole run.
+pub(crate) fn note_freed(run: &Run) {
+    if run.region.is_none() && run.bytes() <= HIGHEST_THRESHOLD {
+        GROWING_THRESHOLD.fetch_max(run.slices, Relaxed);
+    }
+}
+
 /// Gives each block of this size or more a mapping of its own, from 512 KiB up.
 /// Refuses a size above 32 MiB, and returns whether it took the size.
 pub fn set_mapping_threshold(bytes: usize) -> bool {
     let is_valid = bytes <= HIGHEST_THRESHOLD;
     if is_valid {
         THRESHOLD.store(bytes.max(LOWEST_THRESHOLD).div_ceil(SLICE) - 1, Relaxed);
+        GROWING_THRESHOLD.store(usize::MAX, Relaxed);
     }
     is_valid
 }

@@ -130,6 +130,10 @@ impl RegionList {
         }
     }
 
+    pub(crate) fn first(&self) -> Option<&'static Region> {
+        self.0.get()?.region()
+    }
+
     pub(super) fn iter(&self) -> impl Iterator<Item = &'static Region> + use<> {
         let mut rest = self.0.get();
         iter::from_fn(move || {

@@ -9,8 +9,10 @@ mod hint;
 mod huge;
 mod list;
 pub(crate) mod map;
+mod placed;
 mod purge;
 mod region;
+pub(crate) mod resize;
 pub(crate) mod slab;
 #[cfg(all(test, not(tenure_model)))]
 mod tests;
@@ -21,7 +23,9 @@ use core::ptr::NonNull;
 use crate::os::memory;
 use crate::scope::Scope;
 pub use huge::{allow_own_mappings, set_mapping_threshold};
+pub(crate) use huge::{note_freed, suits_growing_mapping};
 pub(crate) use list::RegionList;
+pub(crate) use placed::{Mapping, Placement};
 pub(crate) use purge::idle_bytes;
 pub use purge::keep_idle;
 #[cfg(all(tenure_model, tenure_loom_heap))]
@@ -154,11 +158,11 @@ fn make_room(zone: Zone, slices: usize) -> bool {
 ///
 /// # Safety
 ///
-/// The run came from [`claim`], is part of one that comes back in parts, or is a whole
-/// mapping. It is not used again.
+/// The run came from [`claim`], is part of one in a region, or is whole OS pages at an end of
+/// a mapping. It is not used again.
 pub(crate) unsafe fn release(run: Run) {
     let may_call_system = Scope::current().is_normal();
-    // SAFETY: the caller gives the run up, and a run without a region is a whole mapping.
+    // SAFETY: the caller gives the run up, and a run without a region can be unmapped.
     unsafe {
         match run.region {
             Some(region) => {

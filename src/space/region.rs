@@ -218,6 +218,29 @@ impl Region {
         self.run(0..self.slices.get(), false)
     }
 
+    pub(crate) fn is_shared(&self) -> bool {
+        self.owner.get().is_null()
+    }
+
+    pub(super) fn address_of(&self, slice: usize) -> usize {
+        self.start.get().addr() + slice * SLICE
+    }
+
+    /// Whether this is an extent that was cut from no region, and the run is all of it.
+    pub(crate) fn is_mapping_of(&self, run: Run) -> bool {
+        let is_all = self.start.get() == run.start.as_ptr() && self.slices() == run.slices;
+        is_all && !self.is_shared() && self.source.get().is_none()
+    }
+
+    /// Notes that an extent's mapping has moved away. The caller owns every slice, and never releases one.
+    pub(crate) fn vacate(&self) {
+        self.kept.store(0, Relaxed);
+    }
+
+    pub(crate) fn is_vacated(&self) -> bool {
+        self.kept() == 0
+    }
+
     /// Where the dirty slices end.
     pub(super) fn reach(&self) -> usize {
         let mut reach = 0;

@@ -146,6 +146,10 @@ impl Zone {
         &STATES[self as usize]
     }
 
+    pub(super) fn regions(self) -> &'static RegionList {
+        &self.state().regions
+    }
+
     /// This zone, and then any other that may serve in its place.
     pub(super) fn and_fallback(self) -> &'static [Self] {
         match self {

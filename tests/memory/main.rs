@@ -14,10 +14,12 @@ mod process;
 mod support;
 
 mod address_space;
+mod aligned;
 mod arenas;
 mod histories;
 mod idle_lanes;
 mod resident;
+mod resizing;
 mod sandbox;
 mod sharing;
 mod stalls;

@@ -5,4 +5,4 @@ pub(super) mod error;
 pub(super) mod options;
 pub(super) mod request;
 pub(super) mod size_class;
-pub(super) mod sparse;
+pub(crate) mod sparse;

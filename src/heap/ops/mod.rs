@@ -10,6 +10,7 @@ pub(super) mod free_slow;
 mod leak_check;
 pub(super) mod lookup;
 pub(super) mod realloc;
+mod realloc_large;
 pub(crate) mod retired;
 pub(super) mod stats;
 pub(super) mod validate;

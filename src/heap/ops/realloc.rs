@@ -5,12 +5,13 @@ use core::ptr::{self, NonNull};
 
 use super::free::free_block;
 use super::lookup::{Found, owner_of};
-use crate::heap::backing;
+use super::realloc_large as large;
 use crate::heap::base::block::Block;
-use crate::heap::base::error::AllocError;
+use crate::heap::base::error::{AllocCause, AllocError};
 use crate::heap::base::options::Checks;
 use crate::heap::base::request::{Access, Fixed, Plain, Request};
 use crate::heap::base::size_class::{MIN_ALIGN, SizeClass};
+use crate::heap::base::sparse;
 use crate::heap::bump::chunk;
 use crate::heap::bump::cursors::{self, Cursors};
 use crate::heap::check::watch;
@@ -20,7 +21,7 @@ use crate::heap::meta::page::{Kind, Page};
 use crate::heap::stack::unreviewed_default;
 use crate::space::map;
 
-/// Above this, a block that grows by little is given room for more.
+/// From this size on, an arena's block that grows by little is given room for more.
 const ROOMY_FROM: usize = 64 << 10;
 
 /// The bytes that a live block's user may use.
@@ -155,27 +156,23 @@ pub(crate) unsafe fn resize(
 ) -> Result<NonNull<u8>, AllocError> {
     // SAFETY: the caller vouches for the block.
     let found = unsafe { Found::at(start.as_ptr()) };
-    let (owner, usable, size) = (found.page.heap(), found.usable_size(), layout.size());
+    let (page, usable, size) = (found.page, found.usable_size(), layout.size());
+    let owner = page.heap();
     let is_placed = start.addr().get() & (layout.align() - 1) == 0
         && target.is_none_or(|target| ptr::eq(target, owner));
-    let may_stay = is_placed && size <= usable;
-    let stay = || {
-        // A later growth in place must find zeroes.
-        if owner.config().is_zeroed {
-            // SAFETY: these bytes are the block's.
-            unsafe { start.add(size).write_bytes(0, usable - size) };
-        }
-        Ok(start)
+    let (may_stay, is_large) = (is_placed && size <= usable, large::is_resizable(page));
+    let stays = if page.is(Kind::Bump) {
+        may_stay || is_placed && cursors::try_grow(page, start, usable, size)
+    } else if may_stay && is_large && SizeClass::of(size, layout.align()).is_none() {
+        // SAFETY: the block is the caller's, who gives up its end.
+        unsafe { large::shrink(page, size) }
+    } else {
+        // A guarded block moves, so that its eyecatcher follows its end.
+        may_stay && fits_well(size, usable) && !is_large && owner.config().checks != Checks::Full
     };
-    if found.page.kind() == Kind::Bump
-        && is_placed
-        && (may_stay || cursors::try_grow(found.page, start, usable, size))
-    {
-        return Ok(start);
-    }
-    // A guarded block moves, so that its eyecatcher follows its end.
-    if may_stay && fits_well(size, usable) && owner.config().checks != Checks::Full {
-        return stay();
+    if stays {
+        // SAFETY: the block is the caller's, and has this size.
+        return Ok(unsafe { stay(found, size) });
     }
 
     let (heap, access) = match target {
@@ -185,27 +182,72 @@ pub(crate) unsafe fn resize(
         None => near(owner),
     };
     let request = Request { access, ..request };
-    // SAFETY: the live block or the caller keeps the heap alive.
-    let moved = unsafe { heap.alloc_request(with_room_to_grow(layout, usable, heap), request) };
-    match moved {
-        // SAFETY: both blocks have the bytes that are copied, and the old one is given up.
-        Ok(new) => unsafe {
-            new.copy_from_nonoverlapping(start, usable.min(kept).min(size));
-            free_block(start);
-            Ok(new)
-        },
-        Err(_) if may_stay => stay(),
-        Err(error) => Err(error),
+    let may_grow_here = ptr::eq(heap, owner) && (access == Access::Block || heap.admits_thread());
+    // SAFETY: the live block or the caller keeps the heap alive. Both blocks have the bytes that
+    // are copied, and the old one is given up.
+    unsafe {
+        if is_large && is_placed && !may_stay && may_grow_here {
+            if let Some(grown) = large::grow(page, kept, layout, request) {
+                return Ok(grown);
+            }
+        }
+        match alloc_successor(heap, layout, usable, request) {
+            Ok(new) => {
+                large::move_bytes(page, start, new, usable.min(kept).min(size));
+                Ok(new)
+            }
+            Err(_) if may_stay => {
+                if is_large {
+                    large::shrink(page, size);
+                }
+                Ok(stay(found, size))
+            }
+            Err(error) => Err(error),
+        }
     }
 }
 
-/// Makes a big block grow by at least a quarter, so that small steps copy in
-/// linear time, as far as the heap has room to spare.
+/// Leaves a block where it is. In a zeroed heap, a later growth in place must find zeroes.
+///
+/// # Safety
+///
+/// The block is the caller's, who needs only `size` of its bytes.
 #[inline]
-fn with_room_to_grow(layout: Layout, usable: usize, heap: &'static HeapCore) -> Layout {
-    if usable < ROOMY_FROM || layout.size() <= usable || heap.config().checks == Checks::Full {
-        return layout;
+unsafe fn stay(found: Found, size: usize) -> NonNull<u8> {
+    let start = found.user_start();
+    if found.page.heap().config().is_zeroed {
+        // SAFETY: these bytes are the block's.
+        unsafe {
+            let (rest, bytes) = (start.add(size), found.usable_size() - size);
+            match found.page.kind() {
+                Kind::Large => sparse::clear(rest, bytes),
+                _ => rest.write_bytes(0, bytes),
+            }
+        }
     }
-    let roomy = (usable + usable / 4).min(backing::sure_room(heap) / 2);
-    Layout::from_size_align(roomy.max(layout.size()), layout.align()).unwrap_or(layout)
+    start
+}
+
+/// Allocates the block that takes the place of one of `usable` bytes.
+///
+/// # Safety
+///
+/// As for [`HeapCore::alloc_request`].
+#[inline]
+unsafe fn alloc_successor(
+    heap: &'static HeapCore,
+    layout: Layout,
+    usable: usize,
+    request: Request,
+) -> Result<NonNull<u8>, AllocError> {
+    // SAFETY: the caller's conditions are the same, so an arena is this thread's.
+    unsafe {
+        if heap.is_arena() && (ROOMY_FROM..layout.size()).contains(&usable) {
+            match Cursors::of(heap).alloc_for_growth(layout, usable, request) {
+                Err(error) if error.cause() == AllocCause::Busy => {}
+                outcome => return outcome,
+            }
+        }
+        heap.alloc_request(layout, request)
+    }
 }

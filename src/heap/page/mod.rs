@@ -8,4 +8,5 @@ pub(super) mod carve;
 pub(super) mod lease;
 pub(super) mod open;
 pub(super) mod records;
+pub(super) mod resize;
 pub(super) mod search;

@@ -13,7 +13,7 @@ use crate::heap::meta::heap::HeapCore;
 use crate::heap::meta::lane::BinId;
 use crate::heap::meta::page::{Kind, Page};
 use crate::heap::meta::page_state::PageState;
-use crate::space::{Run, SLICE, map};
+use crate::space::{Mapping, Placement, Run, SLICE, map};
 use crate::sync::relaxed::raw;
 
 /// An empty page of a size class, sized for a user of this many blocks if the heap has the room.
@@ -50,11 +50,20 @@ pub(crate) fn large(
     size: usize,
     align: usize,
 ) -> Result<Lease, AllocError> {
-    let page = describe_new(heap, size.max(1).div_ceil(SLICE) + (align - 1) / SLICE)?;
-    let lead = page.first.get().addr().wrapping_neg() & (align - 1);
-    page.first.set(page.first.get().wrapping_add(lead));
-    page.lead.set((lead / SLICE) as u32);
-    page.block_size.set(page.bytes() - lead);
+    let (slices, mapping) = (size.max(1).div_ceil(SLICE), Mapping::IfHuge);
+    large_in(heap, slices, slices, Placement { align, mapping })
+}
+
+/// A page of `slices`, whose one block has the first `block_slices`.
+pub(super) fn large_in(
+    heap: &'static HeapCore,
+    block_slices: usize,
+    slices: usize,
+    placement: Placement,
+) -> Result<Lease, AllocError> {
+    let page = records::take(heap)?;
+    let page = describe(page, backing::placed::take_placed(heap, slices, placement))?;
+    page.block_size.set(block_slices * SLICE);
     page.reciprocal.set(0);
     page.capacity.set(1);
     Ok(open(page, Kind::Large, 0))
@@ -69,10 +78,18 @@ pub(crate) fn bump(heap: &'static HeapCore, slices: usize) -> Result<Run, AllocE
 
 fn describe_new(heap: &'static HeapCore, slices: usize) -> Result<&'static Page, AllocError> {
     let page = records::take(heap)?;
-    match backing::take(heap, slices) {
+    describe(page, backing::take(heap, slices))
+}
+
+/// Notes a run in a record that was taken for it, or else puts the record back.
+fn describe(
+    page: &'static Page,
+    run: Result<Run, AllocError>,
+) -> Result<&'static Page, AllocError> {
+    match run {
         Ok(run) => Ok(page.describe(run)),
         Err(error) => {
-            heap.pages.spare.push(page);
+            page.heap().pages.spare.push(page);
             Err(error)
         }
     }

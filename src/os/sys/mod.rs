@@ -11,6 +11,8 @@ use unix as back_end;
 pub(crate) use back_end::memory::{
     advise_huge_pages, is_nonzero, is_unreadable, map, page_size, purge, unmap,
 };
+// Growing a mapping. A system that cannot may always refuse.
+pub(crate) use back_end::system::{extend, move_onto};
 // A fence on every thread of the process.
 pub(crate) use back_end::system::{barrier, register_barrier};
 // Threads.

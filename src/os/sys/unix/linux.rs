@@ -2,6 +2,8 @@
 
 #[path = "linux_barrier.rs"]
 mod barrier;
+#[path = "linux_remap.rs"]
+mod remap;
 
 use core::ffi::{c_int, c_void};
 use core::ops::Range;
@@ -9,6 +11,7 @@ use core::time::Duration;
 
 use super::errno::keeping_errno;
 pub(crate) use barrier::{barrier, register_barrier};
+pub(crate) use remap::{extend, move_onto};
 
 pub(super) const COARSE_CLOCK: libc::clockid_t = libc::CLOCK_MONOTONIC_COARSE;
 

@@ -2,6 +2,7 @@
 
 use core::ffi::{c_int, c_void};
 use core::ops::Range;
+use core::ptr::NonNull;
 use core::time::Duration;
 
 use super::errno::keeping_errno;
@@ -50,6 +51,31 @@ pub(super) unsafe fn purge(start: *mut c_void, bytes: usize) -> bool {
 }
 
 pub(super) fn advise_huge_pages(_start: *mut c_void, _bytes: usize, _wanted: bool) {}
+
+/// Refuses, for macOS has no `mremap`.
+///
+/// # Safety
+///
+/// None is needed here.
+pub(crate) unsafe fn extend(_start: NonNull<u8>, _bytes: usize, _new_bytes: usize) -> bool {
+    false
+}
+
+/// Refuses likewise, and so removes the target.
+///
+/// # Safety
+///
+/// The target is a whole mapping that nothing uses.
+pub(crate) unsafe fn move_onto(
+    _: NonNull<u8>,
+    _: usize,
+    to: NonNull<u8>,
+    new_bytes: usize,
+) -> bool {
+    // SAFETY: the caller gives the target up.
+    unsafe { super::memory::unmap(to, new_bytes) };
+    false
+}
 
 pub(crate) fn register_barrier() -> bool {
     false

@@ -5,6 +5,9 @@
 //! asks its *source*, which is its parent or the shared space. `held` counts
 //! everything that it has from its source, and its area.
 
+pub(crate) mod placed;
+pub(crate) mod resize;
+
 use core::ptr;
 use core::sync::atomic::Ordering::{AcqRel, Relaxed};
 
@@ -209,19 +212,13 @@ unsafe fn give_to_source(heap: &'static HeapCore, run: Run) {
     unsafe {
         match heap.config().parent {
             Some(parent) => give_back(parent, run),
-            None => space::release(run),
+            None => {
+                space::note_freed(&run);
+                space::release(run);
+            }
         }
     }
     heap.budget.held.fetch_sub(run.bytes(), Relaxed);
-}
-
-/// How much the heap can grow by before a limit, or a heap that never grows, stops it.
-pub(crate) fn sure_room(heap: &'static HeapCore) -> usize {
-    let room = |heap: &HeapCore| match heap.config().growth {
-        Growth::Fixed => 0,
-        Growth::By(_) => heap.budget.room(),
-    };
-    heap.lineage().map(room).min().unwrap_or(0)
 }
 
 /// Gives back the unused part of the last growth step.
@@ -301,6 +298,7 @@ pub(crate) unsafe fn release_all(heap: &'static HeapCore) {
     let budget = &heap.budget;
     release_spare(heap);
     for extent in budget.extents.drain() {
+        let is_vacated = extent.is_vacated();
         // SAFETY: no page is left in the extent.
         let run = unsafe { extent.dissolve() };
         if budget.has_area.get() {
@@ -313,7 +311,7 @@ pub(crate) unsafe fn release_all(heap: &'static HeapCore) {
                 budget.hidden_page.get(),
             );
             map::depart();
-        } else {
+        } else if !is_vacated {
             // SAFETY: as above, and the run came from the source.
             unsafe { give_to_source(heap, run) };
         }

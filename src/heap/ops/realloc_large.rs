@@ -1,0 +1,188 @@
+//! What `realloc` does for big blocks, which are too costly to copy at every step.
+
+use core::alloc::Layout;
+use core::ptr::NonNull;
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::free::free_block;
+use super::retired;
+use crate::heap::base::options::{Checks, Reclaim};
+use crate::heap::base::request::{Purpose, Request};
+use crate::heap::base::sparse;
+use crate::heap::check::watch;
+use crate::heap::meta::heap::{HeapCore, bar};
+use crate::heap::meta::page::{Kind, Page};
+use crate::heap::ownership::relief::with_relief;
+use crate::heap::page::resize::{self, Need};
+use crate::scope::Scope;
+use crate::space::{self, MAX_BYTES, SLICE};
+
+/// A copy gives its source's pages back this much at a time.
+const COPY_STEP: usize = 256 << 10;
+
+/// Whether a page has one block, which can change its size. A guarded one moves instead, so that
+/// its eyecatcher follows its end, and a watcher knows a block by the size that it was made with.
+#[inline]
+pub(super) fn is_resizable(page: &Page) -> bool {
+    page.is(Kind::Large) && page.heap().config().checks != Checks::Full && !watch::IS_ON
+}
+
+fn slices_for(heap: &HeapCore, size: usize) -> usize {
+    (size.max(1) + heap.config().tail_bytes()).div_ceil(SLICE)
+}
+
+/// Gives back what a block has beyond `size`, if it may. Returns whether it now wastes little.
+///
+/// # Safety
+///
+/// The page [is resizable](is_resizable). Its block is the caller's, who needs only `size` of its bytes.
+pub(super) unsafe fn shrink(page: &'static Page, size: usize) -> bool {
+    let (heap, usable) = (page.heap(), page.room());
+    // A pinned reader may still be reading the end, so only a move can give that back.
+    if heap.config().reclaim == Reclaim::Epoch {
+        return usable - size <= SLICE.max(usable / 8);
+    }
+    // SAFETY: the caller gives up the rest.
+    unsafe { resize::shrink(page, slices_for(heap, size)) };
+    true
+}
+
+/// Grows a block within its heap, keeping at most `kept` bytes. It leaves any failure to an
+/// ordinary allocation, which may yet succeed, and otherwise tells why not.
+///
+/// # Safety
+///
+/// The page [is resizable](is_resizable). Its block is the caller's, has the layout's alignment but
+/// not its size, and after a success is not used again.
+#[inline(never)]
+pub(super) unsafe fn grow(
+    page: &'static Page,
+    kept: usize,
+    layout: Layout,
+    request: Request,
+) -> Option<NonNull<u8>> {
+    let (heap, gate) = (page.heap(), page.heap().gate.load(Relaxed));
+    let is_counting = gate & bar::COUNTDOWN != 0;
+    if layout.size().max(layout.align()) > MAX_BYTES
+        || is_counting && heap.countdown.load(Relaxed) == 0
+        || gate & bar::NEW_TO_GLOBAL != 0 && request.purpose == Purpose::Global
+    {
+        return None;
+    }
+    let need = Need {
+        slices: slices_for(heap, layout.size()),
+        align: layout.align(),
+    };
+    // SAFETY: the caller's conditions are the same, and a failure changes nothing.
+    let grown = unsafe {
+        match resize::is_due_to_move(page, need) {
+            true => grow_by_copy(page, kept, need).or_else(|| grow_page(page, need)),
+            false => grow_page(page, need).or_else(|| grow_by_copy(page, kept, need)),
+        }
+    }?;
+    // It counts as one allocation. The new block keeps the heap alive.
+    if is_counting {
+        let _ = (heap.countdown).fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1));
+    }
+    Some(grown)
+}
+
+/// # Safety
+///
+/// As for [`grow`].
+unsafe fn grow_page(page: &'static Page, need: Need) -> Option<NonNull<u8>> {
+    let had = page.block_size.get();
+    // SAFETY: the caller's conditions are the same, and the new bytes are the block's.
+    unsafe {
+        let attempt = || resize::grow(page, need);
+        (with_relief(page.heap(), need.slices * SLICE - had, attempt).ok()?).then_some(())?;
+        Some(prepare_from(page, had))
+    }
+}
+
+/// # Safety
+///
+/// As for [`grow`].
+unsafe fn grow_by_copy(page: &'static Page, kept: usize, need: Need) -> Option<NonNull<u8>> {
+    let (heap, bytes) = (page.heap(), need.slices * SLICE);
+    let lease = with_relief(heap, bytes, || resize::open_successor(page, need)).ok()?;
+    let new = lease.take_one().block.start();
+    heap.live.add(1, bytes as isize);
+    // SAFETY: both blocks are ours, and the new one is the longer.
+    unsafe {
+        prepare_from(&lease, 0);
+        lease.give_up();
+        let old = NonNull::new_unchecked(page.first.get());
+        move_bytes(page, old, new, page.room().min(kept));
+    }
+    Some(new)
+}
+
+/// Makes a large block's bytes from `offset` on what its heap promises. Returns the block.
+///
+/// # Safety
+///
+/// The block is the caller's, and those bytes are new to it.
+unsafe fn prepare_from(page: &Page, offset: usize) -> NonNull<u8> {
+    let config = page.heap().config();
+    // SAFETY: the bytes are the block's. An epoch heap's old link is null, so it reads as zero too.
+    unsafe {
+        let start = NonNull::new_unchecked(page.first.get());
+        match config.reclaim {
+            _ if page.is_zero.get() => {}
+            _ if config.is_zeroed => {
+                sparse::clear(start.add(offset), page.block_size.get() - offset)
+            }
+            Reclaim::Epoch => retired::clear_link(start.add(page.room())),
+            Reclaim::Immediate => {}
+        }
+        start
+    }
+}
+
+/// Copies the first `bytes` of a block of this page to a new block, and frees it.
+///
+/// # Safety
+///
+/// Both blocks are the caller's and have those bytes. The old one is not used again.
+#[inline]
+pub(super) unsafe fn move_bytes(page: &Page, old: NonNull<u8>, new: NonNull<u8>, bytes: usize) {
+    // SAFETY: the caller's conditions are the same.
+    unsafe {
+        match bytes {
+            ..sparse::WORTH_A_LOOK => new.copy_from_nonoverlapping(old, bytes),
+            _ => copy_sparingly(page, old, new, bytes),
+        }
+        free_block(old);
+    }
+}
+
+/// Copies without touching what was untouched. If the new block is fresh memory and is big enough
+/// for a mapping, the old one's pages go back as it goes, so that the two are never both resident.
+///
+/// # Safety
+///
+/// As for [`move_bytes`].
+#[inline(never)]
+unsafe fn copy_sparingly(page: &Page, old: NonNull<u8>, new: NonNull<u8>, bytes: usize) {
+    let is_fresh = Page::at(new.addr().get())
+        .is_some_and(|target| is_resizable(target) && target.is_zero.get());
+    let discards = is_fresh
+        && is_resizable(page)
+        && page.has_plain_blocks.get()
+        && page.run().region.is_none_or(|region| region.is_shared())
+        && space::suits_growing_mapping(bytes / SLICE, false)
+        && Scope::current().is_normal();
+    let mut offset = 0;
+    while offset < bytes {
+        let length = COPY_STEP.min(bytes - offset);
+        // SAFETY: both blocks have these bytes. No reader waits for a plain block.
+        unsafe {
+            sparse::copy(old.add(offset), new.add(offset), length, is_fresh);
+            if discards {
+                space::resize::discard(old.add(offset), length);
+            }
+        }
+        offset += length;
+    }
+}

@@ -1,0 +1,154 @@
+//! Runs that must lie somewhere special: at a great alignment, or where they can grow.
+
+use core::ops::Range;
+
+use super::zone::{self, Zone};
+use super::{RegionList, Return, Run, SLICE, huge, map, resize};
+use crate::os::checker::{self, Event, span};
+use crate::os::memory;
+
+/// The free addresses that follow a mapping which is [apart](Mapping::Apart).
+const GAP: usize = 16 << 30;
+
+/// How many addresses are tried for one mapping, at two system calls each.
+const MOST_PROBES: usize = 64;
+
+/// Where a run is to lie.
+#[derive(Clone, Copy)]
+pub(crate) struct Placement {
+    /// A power of two, which is at most `MAX_BYTES`.
+    pub(crate) align: usize,
+    pub(crate) mapping: Mapping,
+}
+
+/// Whether a run should have a mapping of its own.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mapping {
+    IfHuge,
+    /// Yes, so that the system can move it as it grows.
+    Own,
+    /// Yes, and far from the others, so that it can grow without moving.
+    Apart,
+}
+
+impl Placement {
+    /// Whether any run would do.
+    pub(crate) fn is_ordinary(self) -> bool {
+        self.align <= SLICE && self.mapping == Mapping::IfHuge
+    }
+
+    /// The length of a run that is sure to hold `slices` at this alignment.
+    fn padded(self, slices: usize) -> usize {
+        slices + (self.align - 1) / SLICE
+    }
+
+    /// The slices from an address to the next aligned one.
+    fn lead(self, address: usize) -> usize {
+        (address.wrapping_neg() & (self.align - 1)) / SLICE
+    }
+
+    /// Takes a run from the zone or its fallback, which lie in `window`.
+    pub(crate) fn claim(self, zone: Zone, window: Range<usize>, slices: usize) -> Option<Run> {
+        let padded = self.padded(slices);
+        let mut run = None;
+        if self.mapping != Mapping::IfHuge {
+            run = self.map(zone, window.clone(), slices);
+        } else if !huge::is_wanted(padded) {
+            run = super::counted(self.claim_padded(zone.regions(), slices).as_ref());
+        }
+        if run.is_none() {
+            run = super::claim(zone, padded, Return::Whole).map(|run| self.trim(run, slices));
+        }
+        // The system may have room for the run, though not for its padding.
+        if run.is_none() && padded > slices {
+            run = map_at_multiple(window, slices, self.align);
+        }
+        run
+    }
+
+    /// Makes a mapping of its own, as [`Self::claim`] would.
+    pub(crate) fn map(self, zone: Zone, window: Range<usize>, slices: usize) -> Option<Run> {
+        if self.mapping == Mapping::Apart {
+            let apart = map_at_multiple(window, slices, self.align.max(GAP));
+            if apart.is_some() {
+                return apart;
+            }
+        }
+        Some(self.trim(super::map_alone(zone, self.padded(slices))?, slices))
+    }
+
+    /// Takes a run from a heap's extents, if they have one.
+    pub(crate) fn claim_from(self, extents: &RegionList, slices: usize) -> Option<Run> {
+        if let Some((run, _)) = self.claim_padded(extents, slices) {
+            return Some(run);
+        }
+        // A shorter hole may still lie just right.
+        extents.find(slices)?;
+        for extent in extents.iter() {
+            let mut from = 0;
+            while let Some(free) = extent.free_run_from(from) {
+                let first = free.start + self.lead(extent.address_of(free.start));
+                if first + slices > free.end {
+                    from = free.end.max(first);
+                } else if let Some((run, _)) = extent.claim_at(first..first + slices) {
+                    return Some(run);
+                }
+            }
+        }
+        None
+    }
+
+    /// Takes the aligned part of the first hole that is sure to have one. Also says how much of it was zero.
+    fn claim_padded(self, regions: &RegionList, slices: usize) -> Option<(Run, usize)> {
+        loop {
+            let (region, hole) = regions.find(self.padded(slices))?;
+            let first = hole + self.lead(region.address_of(hole));
+            let Some((run, zero)) = region.claim_at(first..first + slices) else {
+                continue;
+            };
+            if self.lead(run.start.addr().get()) == 0 {
+                return Some((run, zero));
+            }
+            // Only a shared region takes a new mapping, as this one did before the claim.
+            super::counted(Some(&(run, zero)));
+            // SAFETY: the run was never used.
+            unsafe { super::release(run) };
+        }
+    }
+
+    /// Gives back the padding of a run that has just come from the shared space.
+    fn trim(self, padded: Run, slices: usize) -> Run {
+        let (front, rest) = padded.split(self.lead(padded.start.addr().get()));
+        let (run, back) = resize::split(rest.unwrap_or(padded), slices);
+        // SAFETY: neither end was used. In a mapping, each starts on an OS page.
+        unsafe {
+            if front.slices > 0 {
+                super::release(front);
+            }
+            if let Some(back) = back {
+                super::release(back);
+            }
+        }
+        Run { slices, ..run }
+    }
+}
+
+/// Maps a run at a multiple of `step`, at least a step below where the system is mapping now.
+fn map_at_multiple(window: Range<usize>, slices: usize, step: usize) -> Option<Run> {
+    let (bytes, step) = (zone::mapped_bytes(slices), step.max(memory::page_size()));
+    let end = window.end.min(memory::next_address()?.saturating_sub(step));
+    let start = end.saturating_sub(bytes + MOST_PROBES * step);
+    let start = memory::map_within(start.max(window.start).max(step)..end, bytes, step).ok()?;
+    if !map::cover(start, bytes) {
+        // SAFETY: nobody else has seen the mapping.
+        unsafe { memory::unmap(start, bytes) };
+        return None;
+    }
+    checker::tell(Event::Mapped(span(start.as_ptr(), bytes)));
+    Some(Run {
+        start,
+        slices,
+        region: None,
+        is_zero: true,
+    })
+}

@@ -1,0 +1,76 @@
+//! Lengthening, shortening and moving a run without copying it.
+
+use core::ptr::NonNull;
+
+use super::zone::{mapped_bytes, note_unmapped};
+use super::{Run, SLICE, map};
+use crate::os::memory;
+
+/// Takes the `more` slices that follow a run of the caller's, if they are free and end by `limit`.
+pub(crate) fn claim_after(run: Run, more: usize, limit: usize) -> Option<Run> {
+    let end = run.start.addr().get() + run.bytes();
+    if let Some(region) = run.region {
+        let first = (end - region.address_of(0)) / SLICE;
+        (first + more <= region.slices()).then_some(())?;
+        let claimed = region.claim_at(first..first + more);
+        return match region.is_shared() {
+            true => super::counted(claimed.as_ref()),
+            false => claimed.map(|(added, _)| added),
+        };
+    }
+    let (before, after) = (mapped_bytes(run.slices), mapped_bytes(run.slices + more));
+    // SAFETY: the run is a whole mapping. What is unmapped again has just been added to it.
+    unsafe {
+        (run.start.addr().get() + after <= limit).then_some(())?;
+        memory::extend(run.start, before, after).then_some(())?;
+        let start = run.start.add(run.bytes());
+        if !map::cover(start, more * SLICE) {
+            memory::unmap(run.start.add(before), after - before);
+            return None;
+        }
+        Some(Run {
+            start,
+            slices: more,
+            region: None,
+            is_zero: true,
+        })
+    }
+}
+
+/// Like [`Run::split`], but the rest can be released by itself. So a mapping keeps whole OS pages.
+pub(crate) fn split(run: Run, slices: usize) -> (Run, Option<Run>) {
+    match run.region {
+        Some(_) => run.split(slices),
+        None => run.split((mapped_bytes(slices) / SLICE).min(run.slices)),
+    }
+}
+
+/// Moves a mapping's pages to the start of a longer one, and returns whether it did.
+/// If so the first mapping is gone, and otherwise the second is.
+///
+/// # Safety
+///
+/// Both are whole mappings that are the caller's, and nothing else reads either.
+#[must_use]
+pub(crate) unsafe fn transfer(from: Run, to: Run) -> bool {
+    map::depart();
+    let (bytes, new_bytes) = (mapped_bytes(from.slices), mapped_bytes(to.slices));
+    // SAFETY: the caller's conditions are the same.
+    let is_moved = unsafe { memory::move_onto(from.start, bytes, to.start, new_bytes) };
+    note_unmapped(if is_moved { from.start } else { to.start });
+    is_moved
+}
+
+/// Lets the system have the whole OS pages in a range, which may then read as zero.
+///
+/// # Safety
+///
+/// The range is in a run from the shared space, and nobody needs its contents.
+pub(crate) unsafe fn discard(start: NonNull<u8>, bytes: usize) {
+    let page = memory::page_size();
+    let lead = start.addr().get().wrapping_neg() % page;
+    if bytes >= lead + page {
+        // SAFETY: these are whole pages inside the range.
+        unsafe { memory::discard(start.add(lead), (bytes - lead) / page * page) };
+    }
+}
