@@ -23,7 +23,7 @@ pub(super) fn is_wanted(slices: usize) -> bool {
 /// The same for a run that grows, which the system can then move without a copy.
 ///
 /// Each new mapping costs page faults, and idle slices do not. So when a program frees a mapping,
-/// this rises to its length, and the next run of that length stays in the regions.
+/// this rises past its length, and the next run of that length stays in the regions.
 static GROWING_THRESHOLD: AtomicUsize = AtomicUsize::new((1 << 20) / SLICE);
 
 /// What is retained is reused anyway, and each copy would leave its source behind for good.
@@ -41,7 +41,8 @@ pub(crate) fn suits_growing_mapping(slices: usize, is_retained: bool) -> bool {
 /// Takes note that a heap is done with a whole run.
 pub(crate) fn note_freed(run: &Run) {
     if run.region.is_none() && run.bytes() <= HIGHEST_THRESHOLD {
-        GROWING_THRESHOLD.fetch_max(run.slices, Relaxed);
+        let with_headroom = (run.slices + run.slices / 4).min(HIGHEST_THRESHOLD / SLICE);
+        GROWING_THRESHOLD.fetch_max(with_headroom, Relaxed);
     }
 }
 

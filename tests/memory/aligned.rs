@@ -91,6 +91,6 @@ fn a_mapping_keeps_its_alignment_as_it_grows() {
         block
             .resize(Layout::from_size_align(size, 128 * MIB).unwrap())
             .unwrap();
-        assert!(heap.stats().peak_bytes < size + size / 4);
+        assert!(heap.stats().peak_held_bytes < size + size / 4);
     }
 }

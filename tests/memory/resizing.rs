@@ -4,6 +4,7 @@ use std::alloc::{GlobalAlloc, Layout};
 use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
+use std::time::Duration;
 
 use allocator_api2::alloc::Allocator;
 use tenure::{AllocCause, Growth, Heap, HeapBuilder, Location, Ptr, Reclaim, Tenure, epoch};
@@ -122,9 +123,9 @@ fn a_growing_block_peaks_under_a_quarter_more_than_its_size() {
     in_child(|| {
         for (name, heap) in kinds(MOST - MIB) {
             let resident = peak_resident(|| Log::new(&heap, 100).fill_to(SIZE));
-            let held = heap.stats().peak_bytes;
+            let held = heap.stats().peak_held_bytes;
             assert!(resident < MOST && held < MOST, "{name}: {resident}, {held}");
-            epoch::barrier().unwrap();
+            epoch::barrier(Duration::from_secs(60)).unwrap();
             assert_empty_and_valid(&heap);
         }
     });
@@ -230,7 +231,7 @@ fn shrinking_gives_the_rest_back() {
                 let mut block = Block::new(&heap, size);
                 let address = block.addr();
                 block.resize(bytes(size / 4 * 3)).unwrap();
-                epoch::barrier().unwrap();
+                epoch::barrier(Duration::from_secs(60)).unwrap();
                 heap.trim();
                 let stats = heap.stats();
                 assert!(stats.live_bytes <= size / 4 * 3 + SLICE, "{name}");
@@ -246,10 +247,10 @@ fn shrinking_gives_the_rest_back() {
 #[test]
 fn a_full_heap_reuses_what_a_block_shrank_by() {
     let builder = || Heap::builder().limit(8 * MIB);
-    let fixed = builder().initial(8 * MIB).growth(Growth::Fixed);
-    for builder in [builder(), builder().retain(true), fixed] {
-        for size in [100, 7 * MIB] {
-            let heap = builder.clone().build().unwrap();
+    for size in [100, 7 * MIB] {
+        let fixed = builder().initial(8 * MIB).growth(Growth::Fixed);
+        for builder in [builder(), builder().retain(true), fixed] {
+            let heap = builder.build().unwrap();
             let mut block = Block::new(&heap, 8 * MIB);
             block.resize(bytes(size)).unwrap();
             Block::new(&heap, 8 * MIB - size.next_multiple_of(SLICE));
@@ -346,7 +347,7 @@ fn tenure_and_c_and_collections_grow_alike() {
             assert_eq!((block.read(), block.add(60 * MIB - 1).read()), (7, 0));
             Tenure.dealloc(block, new);
         });
-        assert!(heap.stats().peak_bytes < 80 * MIB);
+        assert!(heap.stats().peak_held_bytes < 80 * MIB);
     });
 }
 
@@ -370,7 +371,7 @@ fn random_resizes_keep_contents_zeroes_and_counts_while_a_thread_validates() {
                     thread::yield_now();
                 }
             });
-            epoch::barrier().unwrap();
+            epoch::barrier(Duration::from_secs(60)).unwrap();
             assert_empty_and_valid(&heap);
             heap.trim();
             let keeps = matches!(name, "fixed" | "retaining");
