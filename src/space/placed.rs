@@ -48,33 +48,41 @@ impl Placement {
     }
 
     /// Takes a run from the zone or its fallback, which lie in `window`.
-    pub(crate) fn claim(self, zone: Zone, window: Range<usize>, slices: usize) -> Option<Run> {
-        let padded = self.padded(slices);
-        let mut run = None;
-        if self.mapping != Mapping::IfHuge {
-            run = self.map(zone, window.clone(), slices);
-        } else if !huge::is_wanted(padded) {
-            run = super::counted(self.claim_padded(zone.regions(), slices).as_ref());
-        }
+    pub(crate) fn claim(&self, zone: Zone, window: &Range<usize>, slices: usize) -> Option<Run> {
+        let mut run = match self.mapping {
+            Mapping::IfHuge => self.claim_from_hole(zone, slices),
+            _ => self.map(zone, window, slices),
+        };
         if run.is_none() {
-            run = super::claim(zone, padded, Return::Whole).map(|run| self.trim(run, slices));
+            run = super::claim(zone, self.padded(slices), Return::Whole);
+            self.trim(&mut run, slices);
         }
         // The system may have room for the run, though not for its padding.
-        if run.is_none() && padded > slices {
+        if run.is_none() && self.align > SLICE {
             run = map_at_multiple(window, slices, self.align);
         }
         run
     }
 
     /// Makes a mapping of its own, as [`Self::claim`] would.
-    pub(crate) fn map(self, zone: Zone, window: Range<usize>, slices: usize) -> Option<Run> {
+    pub(crate) fn map(&self, zone: Zone, window: &Range<usize>, slices: usize) -> Option<Run> {
+        let mut run = None;
         if self.mapping == Mapping::Apart {
-            let apart = map_at_multiple(window, slices, self.align.max(GAP));
-            if apart.is_some() {
-                return apart;
-            }
+            run = map_at_multiple(window, slices, self.align.max(GAP));
         }
-        Some(self.trim(super::map_alone(zone, self.padded(slices))?, slices))
+        if run.is_none() {
+            run = super::map_alone(zone, self.padded(slices));
+            self.trim(&mut run, slices);
+        }
+        run
+    }
+
+    /// Unlike a padded claim, this leaves the slices around the run clean.
+    fn claim_from_hole(&self, zone: Zone, slices: usize) -> Option<Run> {
+        match huge::is_wanted(self.padded(slices)) {
+            true => None,
+            false => Some(super::counted(&self.claim_padded(zone.regions(), slices)?)),
+        }
     }
 
     /// Takes a run from a heap's extents, if they have one.
@@ -110,31 +118,35 @@ impl Placement {
                 return Some((run, zero));
             }
             // Only a shared region takes a new mapping, as this one did before the claim.
-            super::counted(Some(&(run, zero)));
             // SAFETY: the run was never used.
-            unsafe { super::release(run) };
+            unsafe { super::release(super::counted(&(run, zero))) };
         }
     }
 
     /// Gives back the padding of a run that has just come from the shared space.
-    fn trim(self, padded: Run, slices: usize) -> Run {
-        let (front, rest) = padded.split(self.lead(padded.start.addr().get()));
-        let (run, back) = resize::split(rest.unwrap_or(padded), slices);
+    fn trim(&self, claimed: &mut Option<Run>, slices: usize) {
+        let Some(run) = claimed else { return };
+        let lead = self.lead(run.start.addr().get());
         // SAFETY: neither end was used. In a mapping, each starts on an OS page.
         unsafe {
-            if front.slices > 0 {
-                super::release(front);
+            if lead > 0 {
+                super::release(Run {
+                    slices: lead,
+                    ..*run
+                });
+                run.start = run.start.add(lead * SLICE);
+                run.slices -= lead;
             }
-            if let Some(back) = back {
-                super::release(back);
+            if let Some(end) = resize::cut(run, slices) {
+                super::release(end);
             }
         }
-        Run { slices, ..run }
+        run.slices = slices;
     }
 }
 
 /// Maps a run at a multiple of `step`, at least a step below where the system is mapping now.
-fn map_at_multiple(window: Range<usize>, slices: usize, step: usize) -> Option<Run> {
+fn map_at_multiple(window: &Range<usize>, slices: usize, step: usize) -> Option<Run> {
     let (bytes, step) = (zone::mapped_bytes(slices), step.max(memory::page_size()));
     let end = window.end.min(memory::next_address()?.saturating_sub(step));
     let start = end.saturating_sub(bytes + MOST_PROBES * step);

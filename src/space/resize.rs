@@ -7,14 +7,14 @@ use super::{Run, SLICE, map};
 use crate::os::memory;
 
 /// Takes the `more` slices that follow a run of the caller's, if they are free and end by `limit`.
-pub(crate) fn claim_after(run: Run, more: usize, limit: usize) -> Option<Run> {
+pub(crate) fn claim_after(run: &Run, more: usize, limit: usize) -> Option<Run> {
     let end = run.start.addr().get() + run.bytes();
     if let Some(region) = run.region {
         let first = (end - region.address_of(0)) / SLICE;
         (first + more <= region.slices()).then_some(())?;
         let claimed = region.claim_at(first..first + more);
         return match region.is_shared() {
-            true => super::counted(claimed.as_ref()),
+            true => claimed.as_ref().map(super::counted),
             false => claimed.map(|(added, _)| added),
         };
     }
@@ -37,12 +37,14 @@ pub(crate) fn claim_after(run: Run, more: usize, limit: usize) -> Option<Run> {
     }
 }
 
-/// Like [`Run::split`], but the rest can be released by itself. So a mapping keeps whole OS pages.
-pub(crate) fn split(run: Run, slices: usize) -> (Run, Option<Run>) {
-    match run.region {
-        Some(_) => run.split(slices),
-        None => run.split((mapped_bytes(slices) / SLICE).min(run.slices)),
+/// Cuts a run down to `slices`, or in a mapping to whole OS pages. Returns the rest, to be released.
+pub(crate) fn cut(run: &mut Run, mut slices: usize) -> Option<Run> {
+    if run.region.is_none() {
+        slices = (mapped_bytes(slices) / SLICE).min(run.slices);
     }
+    let rest;
+    (*run, rest) = run.split(slices);
+    rest
 }
 
 /// Moves a mapping's pages to the start of a longer one, and returns whether it did.
@@ -52,7 +54,7 @@ pub(crate) fn split(run: Run, slices: usize) -> (Run, Option<Run>) {
 ///
 /// Both are whole mappings that are the caller's, and nothing else reads either.
 #[must_use]
-pub(crate) unsafe fn transfer(from: Run, to: Run) -> bool {
+pub(crate) unsafe fn transfer(from: &Run, to: &Run) -> bool {
     map::depart();
     let (bytes, new_bytes) = (mapped_bytes(from.slices), mapped_bytes(to.slices));
     // SAFETY: the caller's conditions are the same.

@@ -208,6 +208,36 @@ fn the_global_allocator_fits_with_huge_blocks() {
 }
 
 #[test]
+fn large_blocks_fit_as_they_are_aligned_grown_and_shrunk() {
+    fn resize_through_each_stage() {
+        for align in [1, MIB, 1 << 36] {
+            let mut block = Ptr::null();
+            for size in [100 * KIB, 200 * KIB, 2 * MIB, 5 * MIB, HUGE, 90 * MIB, MIB] {
+                let layout = Layout::from_size_align(size, align).unwrap();
+                // SAFETY: the block is null or live, and the result takes its place.
+                block = unsafe { tenure::realloc(block, layout) }.unwrap_or(block);
+            }
+            // SAFETY: the block is null or live, and is forgotten.
+            unsafe { tenure::free(block) };
+        }
+    }
+    in_child(|| {
+        let limited = || Heap::builder().limit(40 * MIB);
+        let builders = [
+            Heap::builder(),
+            limited(),
+            limited().reclaim(Reclaim::Epoch),
+            limited().retain(true).zeroed(true),
+            Heap::builder().within(&limited().build().unwrap()),
+        ];
+        for builder in builders {
+            let heap = builder.build().unwrap();
+            heap.enter(|| assert_fits(resize_through_each_stage));
+        }
+    });
+}
+
+#[test]
 fn an_object_fits() {
     in_child(|| assert_fits(|| signal::scope(|| drop(tenure::ForeignPtr::new(7)))));
 }

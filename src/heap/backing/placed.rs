@@ -6,42 +6,41 @@ use super::{new_extent, prefault_if_asked};
 use crate::heap::base::error::{AllocCause, AllocError};
 use crate::heap::base::options::Growth;
 use crate::heap::meta::heap::HeapCore;
-use crate::space::{Placement, Run, SLICE};
+use crate::space::{Placement, Region, Run, SLICE};
 
-/// Like [`take`](super::take). A run with a special placement is no part of a growth step.
-#[inline]
-pub(crate) fn take_placed(
-    heap: &'static HeapCore,
-    slices: usize,
-    placement: Placement,
-) -> Result<Run, AllocError> {
-    match placement.is_ordinary() {
-        true => super::take(heap, slices),
-        false => take_special(heap, slices, &placement),
-    }
-}
-
+/// Like [`take`](super::take), but the run is no part of a growth step.
+///
 /// A heap within another recurses through here, so each step has a small frame of its own.
-fn take_special(
+pub(crate) fn take(
     heap: &'static HeapCore,
     slices: usize,
     placement: &Placement,
 ) -> Result<Run, AllocError> {
-    if let Some(run) = placement.claim_from(&heap.budget.extents, slices) {
-        return Ok(run);
+    match placement.claim_from(&heap.budget.extents, slices) {
+        Some(run) => Ok(run),
+        None => take_from_source(heap, slices, placement),
     }
-    if heap.config().growth == Growth::Fixed {
-        return Err(AllocCause::Exhausted.into());
-    }
-    let held = heap.budget.charge(slices * SLICE)?;
-    let outcome = match heap.config().parent {
-        Some(parent) => take_special(parent, slices, placement),
+}
+
+fn take_from_source(
+    heap: &'static HeapCore,
+    slices: usize,
+    placement: &Placement,
+) -> Result<Run, AllocError> {
+    let held = charge(heap, slices)?;
+    let mut outcome = match heap.config().parent {
+        Some(parent) => take(parent, slices, placement),
         None => take_from_space(heap, slices, placement),
     };
-    if outcome.is_err() {
-        heap.budget.held.fetch_sub(slices * SLICE, Relaxed);
+    receive(heap, &mut outcome, slices, held);
+    outcome
+}
+
+fn charge(heap: &HeapCore, slices: usize) -> Result<usize, AllocError> {
+    match heap.config().growth {
+        Growth::Fixed => Err(AllocCause::Exhausted.into()),
+        Growth::By(_) => heap.budget.charge(slices * SLICE),
     }
-    receive(heap, outcome?, held)
 }
 
 fn take_from_space(
@@ -50,19 +49,35 @@ fn take_from_space(
     placement: &Placement,
 ) -> Result<Run, AllocError> {
     let location = heap.config().location;
-    (placement.claim(location.zone(false), location.addresses(), slices))
+    (placement.claim(location.zone(false), &location.addresses(), slices))
         .ok_or(AllocCause::OutOfMemory.into())
 }
 
-/// Accepts a run from the source, with which the heap holds `held`.
-fn receive(heap: &'static HeapCore, run: Run, held: usize) -> Result<Run, AllocError> {
+/// Acts on the source's answer to a request, with which the heap holds `held`.
+fn receive(
+    heap: &'static HeapCore,
+    outcome: &mut Result<Run, AllocError>,
+    slices: usize,
+    held: usize,
+) {
+    let Ok(run) = outcome else {
+        heap.budget.held.fetch_sub(slices * SLICE, Relaxed);
+        return;
+    };
     heap.budget.note_peak(held);
-    prefault_if_asked(heap, &run);
-    if !heap.config().retains {
-        return Ok(run);
+    prefault_if_asked(heap, run);
+    if heap.config().retains {
+        match new_extent(heap, *run) {
+            Ok(extent) => adopt_whole(heap, extent, run),
+            Err(error) => *outcome = Err(error),
+        }
     }
-    let extent = new_extent(heap, run)?;
-    let claimed = extent.claim(run.slices);
+}
+
+/// Gives a heap a new extent, all of which stays in use as the run that it was made from.
+pub(super) fn adopt_whole(heap: &HeapCore, extent: &'static Region, run: &mut Run) {
+    // Nobody else has seen the extent, so the claim succeeds.
+    extent.claim(run.slices);
+    run.region = Some(extent);
     heap.budget.extents.append(extent);
-    Ok(claimed.ok_or(AllocCause::OutOfMemory)?.0)
 }

@@ -216,14 +216,28 @@ impl Cursors {
         ample: usize,
         take: impl Fn(&Chunk) -> Option<T>,
     ) -> Result<T, AllocError> {
-        let bump = &self.0.bump;
-        let start = if ptr::eq(self.chunk(cursor), &EMPTY) {
-            bump.first.get()
-        } else {
-            cursor.get()
+        let mut unused = &self.0.bump.first;
+        if let Some(taken) = self.search(cursor, &mut unused, &take) {
+            return Ok(taken);
+        }
+        self.drop_outgrown(unused, least.storage);
+        self.insert(unused, cursor, self.open_added(least, ample))?;
+        take(self.chunk(cursor)).ok_or(AllocCause::TooLarge.into())
+    }
+
+    /// The part of [`Self::advance`] that tries the chunks on the list. It moves `unused` on to
+    /// the link to the first chunk that the frame has not used.
+    fn search<T>(
+        self,
+        cursor: &Address,
+        unused: &mut &Address,
+        take: &impl Fn(&Chunk) -> Option<T>,
+    ) -> Option<T> {
+        let start = match ptr::eq(self.chunk(cursor), &EMPTY) {
+            true => self.0.bump.first.get(),
+            false => cursor.get(),
         };
-        // The links to the chunk at hand, and to the first that the frame has not used.
-        let (mut link, mut unused) = (&bump.first, &bump.first);
+        let mut link = *unused;
         for address in self.addresses_from(start) {
             // SAFETY: the chunk is on the list.
             let chunk = unsafe { Chunk::at(address) };
@@ -235,24 +249,31 @@ impl Cursors {
                     unused.set(address);
                 }
                 cursor.set(address);
-                return Ok(taken);
+                return Some(taken);
             }
             link = &chunk.next;
             if is_in_front {
-                unused = link;
+                *unused = link;
             }
         }
-        self.drop_outgrown(unused, least.storage);
-        let added = self.open_added(least, ample).inspect_err(|_| {
+        None
+    }
+
+    /// Puts a new chunk on the list at `link` and moves the cursor there, or counts the failure.
+    fn insert(
+        self,
+        link: &Address,
+        cursor: &Address,
+        opened: Result<*mut u8, AllocError>,
+    ) -> Result<(), AllocError> {
+        let added = opened.inspect_err(|_| {
             self.0.failed_allocs.fetch_add(1, Relaxed);
         })?;
-        // SAFETY: the chunk is new, and the arena's.
-        let chunk = unsafe { Chunk::at(added) };
-        chunk.next.set(unused.get());
-        unused.set(added);
-        bump.chunks.add(1);
         cursor.set(added);
-        take(chunk).ok_or(AllocCause::TooLarge.into())
+        self.chunk(cursor).next.set(link.get());
+        link.set(added);
+        self.0.bump.chunks.add(1);
+        Ok(())
     }
 
     /// Lets go of the unused chunks from `link` on that were made for one block, and have less
@@ -364,17 +385,11 @@ impl Cursors {
     }
 
     /// Allocates a counted block, or gives [`AllocCause::Busy`] to a handler that interrupted the arena.
-    #[inline]
-    pub(crate) fn alloc(self, layout: Layout, request: Request) -> Result<NonNull<u8>, AllocError> {
-        self.alloc_for_growth(layout, 0, request)
-    }
-
-    /// Like [`Self::alloc`], for the successor of a block of `outgrown` bytes.
     ///
-    /// The old block's bytes stay used until the reset. So the new one is a quarter larger if it
-    /// can be, and a chunk that is added for it has room for it to double.
+    /// If it is to replace a block of `outgrown` bytes, those stay used until the reset. So it is
+    /// a quarter larger if it can be, and a chunk that is added for it has room for it to double.
     #[inline(never)]
-    pub(crate) fn alloc_for_growth(
+    pub(crate) fn alloc(
         self,
         layout: Layout,
         outgrown: usize,

@@ -49,7 +49,7 @@ pub(super) unsafe fn alloc(
 ) -> Result<NonNull<u8>, AllocError> {
     if heap.is_arena() {
         // SAFETY: an arena that is a thread's default is that thread's.
-        match unsafe { Cursors::of(heap) }.alloc(layout, request) {
+        match unsafe { Cursors::of(heap) }.alloc(layout, 0, request) {
             Err(error) if error.cause() == AllocCause::Busy => heap = &STANDARD,
             outcome => return outcome,
         }

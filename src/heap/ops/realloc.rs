@@ -154,100 +154,169 @@ pub(crate) unsafe fn resize(
     target: Option<&'static HeapCore>,
     request: Request,
 ) -> Result<NonNull<u8>, AllocError> {
-    // SAFETY: the caller vouches for the block.
-    let found = unsafe { Found::at(start.as_ptr()) };
-    let (page, usable, size) = (found.page, found.usable_size(), layout.size());
-    let owner = page.heap();
-    let is_placed = start.addr().get() & (layout.align() - 1) == 0
-        && target.is_none_or(|target| ptr::eq(target, owner));
-    let (may_stay, is_large) = (is_placed && size <= usable, large::is_resizable(page));
-    let stays = if page.is(Kind::Bump) {
-        may_stay || is_placed && cursors::try_grow(page, start, usable, size)
-    } else if may_stay && is_large && SizeClass::of(size, layout.align()).is_none() {
-        // SAFETY: the block is the caller's, who gives up its end.
-        unsafe { large::shrink(page, size) }
-    } else {
-        // A guarded block moves, so that its eyecatcher follows its end.
-        may_stay && fits_well(size, usable) && !is_large && owner.config().checks != Checks::Full
-    };
-    if stays {
-        // SAFETY: the block is the caller's, and has this size.
-        return Ok(unsafe { stay(found, size) });
-    }
-
-    let (heap, access) = match target {
-        Some(target) => (target, Access::Handle),
-        // In the standard heap, this growth and every later one would show old bytes.
-        None if owner.config().is_zeroed && !owner.admits_thread() => (owner, Access::Block),
-        None => near(owner),
-    };
-    let request = Request { access, ..request };
-    let may_grow_here = ptr::eq(heap, owner) && (access == Access::Block || heap.admits_thread());
-    // SAFETY: the live block or the caller keeps the heap alive. Both blocks have the bytes that
-    // are copied, and the old one is given up.
+    // SAFETY: the caller vouches for the block, which with the caller keeps both heaps alive.
+    // An arena that is a destination is this thread's default.
     unsafe {
-        if is_large && is_placed && !may_stay && may_grow_here {
-            if let Some(grown) = large::grow(page, kept, layout, request) {
-                return Ok(grown);
-            }
+        let job = &Job::new(start, layout, target);
+        if job.try_in_place() {
+            return Ok(start);
         }
-        match alloc_successor(heap, layout, usable, request) {
-            Ok(new) => {
-                large::move_bytes(page, start, new, usable.min(kept).min(size));
-                Ok(new)
-            }
-            Err(_) if may_stay => {
-                if is_large {
-                    large::shrink(page, size);
+        let (heap, access) = job.destination(target);
+        let request = Request { access, ..request };
+        let moved = if heap.is_arena() && job.usable >= ROOMY_FROM {
+            job.alloc_in_arena(heap, request)
+        } else {
+            if job.grows_large_in(heap, access) {
+                if let Some(grown) = large::grow(job.page, kept, layout, request) {
+                    return Ok(grown);
                 }
-                Ok(stay(found, size))
             }
-            Err(error) => Err(error),
-        }
+            heap.alloc_request(layout, request)
+        };
+        job.finish(moved, kept)
     }
 }
 
-/// Leaves a block where it is. In a zeroed heap, a later growth in place must find zeroes.
+/// One call of [`resize`]. Its steps have a frame each, for a handler's stack is small.
 ///
-/// # Safety
-///
-/// The block is the caller's, who needs only `size` of its bytes.
-#[inline]
-unsafe fn stay(found: Found, size: usize) -> NonNull<u8> {
-    let start = found.user_start();
-    if found.page.heap().config().is_zeroed {
-        // SAFETY: these bytes are the block's.
-        unsafe {
-            let (rest, bytes) = (start.add(size), found.usable_size() - size);
-            match found.page.kind() {
-                Kind::Large => sparse::clear(rest, bytes),
-                _ => rest.write_bytes(0, bytes),
-            }
-        }
-    }
-    start
-}
-
-/// Allocates the block that takes the place of one of `usable` bytes.
-///
-/// # Safety
-///
-/// As for [`HeapCore::alloc_request`].
-#[inline]
-unsafe fn alloc_successor(
-    heap: &'static HeapCore,
-    layout: Layout,
+/// Each `unsafe fn` here requires that the block is the caller's, who needs only the layout's bytes.
+struct Job {
+    start: NonNull<u8>,
+    page: &'static Page,
     usable: usize,
-    request: Request,
-) -> Result<NonNull<u8>, AllocError> {
-    // SAFETY: the caller's conditions are the same, so an arena is this thread's.
-    unsafe {
-        if heap.is_arena() && (ROOMY_FROM..layout.size()).contains(&usable) {
-            match Cursors::of(heap).alloc_for_growth(layout, usable, request) {
-                Err(error) if error.cause() == AllocCause::Busy => {}
-                outcome => return outcome,
+    layout: Layout,
+    /// Whether the block has the heap and the alignment that are wanted.
+    is_placed: bool,
+}
+
+impl Job {
+    #[inline]
+    unsafe fn new(start: NonNull<u8>, layout: Layout, target: Option<&'static HeapCore>) -> Self {
+        // SAFETY: the caller vouches for the block.
+        let found = unsafe { Found::at(start.as_ptr()) };
+        Self {
+            start,
+            page: found.page,
+            usable: found.usable_size(),
+            layout,
+            is_placed: start.addr().get() & (layout.align() - 1) == 0
+                && target.is_none_or(|target| ptr::eq(target, found.page.heap())),
+        }
+    }
+
+    #[inline]
+    fn may_stay(&self) -> bool {
+        self.is_placed && self.layout.size() <= self.usable
+    }
+
+    /// Leaves the block where it is, if that needs no more memory and wastes little.
+    #[inline]
+    unsafe fn try_in_place(&self) -> bool {
+        let (page, size) = (self.page, self.layout.size());
+        if page.is(Kind::Bump) {
+            return self.may_stay()
+                || self.is_placed && cursors::try_grow(page, self.start, self.usable, size);
+        }
+        // SAFETY: the caller's condition is the same.
+        unsafe {
+            let stays = self.may_stay()
+                && match large::is_resizable(page) {
+                    true => {
+                        SizeClass::of(size, self.layout.align()).is_none()
+                            && large::shrink(page, size)
+                    }
+                    // A guarded block moves, so that its eyecatcher follows its end.
+                    false => {
+                        fits_well(size, self.usable) && page.heap().config().checks != Checks::Full
+                    }
+                };
+            if stays {
+                self.clear_rest();
+            }
+            stays
+        }
+    }
+
+    /// In a zeroed heap, a later growth in place must find zeroes.
+    #[inline]
+    unsafe fn clear_rest(&self) {
+        if self.page.heap().config().is_zeroed {
+            let size = self.layout.size();
+            // SAFETY: these bytes are the block's.
+            unsafe {
+                let (rest, bytes) = (self.start.add(size), usable_size(self.start) - size);
+                match self.page.kind() {
+                    Kind::Large => sparse::clear(rest, bytes),
+                    _ => rest.write_bytes(0, bytes),
+                }
             }
         }
-        heap.alloc_request(layout, request)
+    }
+
+    #[inline]
+    fn destination(&self, target: Option<&'static HeapCore>) -> (&'static HeapCore, Access) {
+        let owner = self.page.heap();
+        match target {
+            Some(target) => (target, Access::Handle),
+            // In the standard heap, this growth and every later one would show old bytes.
+            None if owner.config().is_zeroed && !owner.admits_thread() => (owner, Access::Block),
+            None => near(owner),
+        }
+    }
+
+    /// Whether this is a large block that is to grow in its own heap, and may.
+    #[inline]
+    fn grows_large_in(&self, heap: &HeapCore, access: Access) -> bool {
+        large::is_resizable(self.page)
+            && self.is_placed
+            && self.layout.size() > self.usable
+            && self.page.is_in(heap)
+            && (access == Access::Block || heap.admits_thread())
+    }
+
+    /// The arena must be this thread's default.
+    unsafe fn alloc_in_arena(
+        &self,
+        heap: &'static HeapCore,
+        request: Request,
+    ) -> Result<NonNull<u8>, AllocError> {
+        let outgrown = if self.layout.size() > self.usable {
+            self.usable
+        } else {
+            0
+        };
+        // SAFETY: an arena that is a thread's default is that thread's.
+        unsafe {
+            match Cursors::of(heap).alloc(self.layout, outgrown, request) {
+                Err(error) if error.cause() == AllocCause::Busy => {
+                    heap.alloc_request(self.layout, request)
+                }
+                outcome => outcome,
+            }
+        }
+    }
+
+    /// Moves at most `kept` bytes to the new block. Without one, the old block stays if it can.
+    #[inline]
+    unsafe fn finish(
+        &self,
+        moved: Result<NonNull<u8>, AllocError>,
+        kept: usize,
+    ) -> Result<NonNull<u8>, AllocError> {
+        let size = self.layout.size();
+        // SAFETY: both blocks have the bytes that are copied, and the old one is given up.
+        unsafe {
+            if let Ok(new) = moved {
+                large::copy(self.page, self.start, new, self.usable.min(kept).min(size));
+                free_block(self.start);
+            } else if self.may_stay() {
+                if large::is_resizable(self.page) {
+                    large::shrink(self.page, size);
+                }
+                self.clear_rest();
+                return Ok(self.start);
+            }
+        }
+        moved
     }
 }

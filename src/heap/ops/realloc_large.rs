@@ -113,7 +113,8 @@ unsafe fn grow_by_copy(page: &'static Page, kept: usize, need: Need) -> Option<N
         prepare_from(&lease, 0);
         lease.give_up();
         let old = NonNull::new_unchecked(page.first.get());
-        move_bytes(page, old, new, page.room().min(kept));
+        copy(page, old, new, page.room().min(kept));
+        free_block(old);
     }
     Some(new)
 }
@@ -140,20 +141,19 @@ unsafe fn prepare_from(page: &Page, offset: usize) -> NonNull<u8> {
     }
 }
 
-/// Copies the first `bytes` of a block of this page to a new block, and frees it.
+/// Copies the first `bytes` of a block of this page to a new block.
 ///
 /// # Safety
 ///
-/// Both blocks are the caller's and have those bytes. The old one is not used again.
+/// Both blocks are the caller's and have those bytes. The old one is about to be freed.
 #[inline]
-pub(super) unsafe fn move_bytes(page: &Page, old: NonNull<u8>, new: NonNull<u8>, bytes: usize) {
+pub(super) unsafe fn copy(page: &Page, old: NonNull<u8>, new: NonNull<u8>, bytes: usize) {
     // SAFETY: the caller's conditions are the same.
     unsafe {
         match bytes {
             ..sparse::WORTH_A_LOOK => new.copy_from_nonoverlapping(old, bytes),
             _ => copy_sparingly(page, old, new, bytes),
         }
-        free_block(old);
     }
 }
 
@@ -162,7 +162,7 @@ pub(super) unsafe fn move_bytes(page: &Page, old: NonNull<u8>, new: NonNull<u8>,
 ///
 /// # Safety
 ///
-/// As for [`move_bytes`].
+/// As for [`copy`].
 #[inline(never)]
 unsafe fn copy_sparingly(page: &Page, old: NonNull<u8>, new: NonNull<u8>, bytes: usize) {
     let is_fresh = Page::at(new.addr().get())

@@ -51,7 +51,11 @@ pub(crate) fn large(
     align: usize,
 ) -> Result<Lease, AllocError> {
     let (slices, mapping) = (size.max(1).div_ceil(SLICE), Mapping::IfHuge);
-    large_in(heap, slices, slices, Placement { align, mapping })
+    let described = match align {
+        ..=SLICE => describe_new(heap, slices),
+        _ => describe_placed(heap, slices, &Placement { align, mapping }),
+    };
+    open_large(described, slices)
 }
 
 /// A page of `slices`, whose one block has the first `block_slices`.
@@ -59,11 +63,21 @@ pub(super) fn large_in(
     heap: &'static HeapCore,
     block_slices: usize,
     slices: usize,
-    placement: Placement,
+    placement: &Placement,
 ) -> Result<Lease, AllocError> {
-    let page = records::take(heap)?;
-    let page = describe(page, backing::placed::take_placed(heap, slices, placement))?;
-    page.block_size.set(block_slices * SLICE);
+    let described = match placement.is_ordinary() {
+        true => describe_new(heap, slices),
+        false => describe_placed(heap, slices, placement),
+    };
+    open_large(described, block_slices)
+}
+
+fn open_large(
+    described: Result<&'static Page, AllocError>,
+    slices: usize,
+) -> Result<Lease, AllocError> {
+    let page = described?;
+    page.block_size.set(slices * SLICE);
     page.reciprocal.set(0);
     page.capacity.set(1);
     Ok(open(page, Kind::Large, 0))
@@ -79,6 +93,15 @@ pub(crate) fn bump(heap: &'static HeapCore, slices: usize) -> Result<Run, AllocE
 fn describe_new(heap: &'static HeapCore, slices: usize) -> Result<&'static Page, AllocError> {
     let page = records::take(heap)?;
     describe(page, backing::take(heap, slices))
+}
+
+fn describe_placed(
+    heap: &'static HeapCore,
+    slices: usize,
+    placement: &Placement,
+) -> Result<&'static Page, AllocError> {
+    let page = records::take(heap)?;
+    describe(page, backing::placed::take(heap, slices, placement))
 }
 
 /// Notes a run in a record that was taken for it, or else puts the record back.

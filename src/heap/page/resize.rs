@@ -77,7 +77,7 @@ pub(crate) fn open_successor(page: &Page, need: Need) -> Result<Lease, AllocErro
             Reclaim::Epoch => Mapping::Apart,
         };
         let align = need.align;
-        open::large_in(heap, need.slices, slices, Placement { align, mapping })
+        open::large_in(heap, need.slices, slices, &Placement { align, mapping })
     })
 }
 
@@ -108,9 +108,12 @@ pub(crate) unsafe fn grow(page: &'static Page, need: Need) -> Result<bool, Alloc
 }
 
 fn extend(page: &'static Page, slices: usize) -> Result<bool, AllocError> {
-    let had = page.slices();
-    let longer = backing::extend(page.heap(), page.run(), slices)?;
-    Ok(longer.map(|run| adopt(page, run, had)).is_some())
+    let run = &mut page.run();
+    let is_longer = backing::extend(page.heap(), run, slices)?;
+    if is_longer {
+        adopt(page, run, page.slices());
+    }
+    Ok(is_longer)
 }
 
 /// # Safety
@@ -125,29 +128,25 @@ unsafe fn remap(page: &'static Page, slices: usize, align: usize) -> Result<bool
     let Some(lease) = Lease::try_new(page) else {
         return Ok(false);
     };
-    let mapping = Mapping::Own;
+    let (run, mapping) = (&mut page.run(), Mapping::Own);
     // SAFETY: the caller gives up the old addresses.
-    let moved = unsafe {
-        backing::remap(
-            page.heap(),
-            page.run(),
-            slices,
-            Placement { align, mapping },
-        )
-    };
-    let outcome = moved.map(|run| adopt(page, run, 0));
+    let outcome =
+        unsafe { backing::remap(page.heap(), run, slices, &Placement { align, mapping }) };
+    if outcome.is_ok() {
+        adopt(page, run, 0);
+    }
     lease.give_up();
     outcome.map(|()| true)
 }
 
 /// Gives the page a longer run, whose first `mapped` slices already lead to it.
-fn adopt(page: &'static Page, run: Run, mapped: usize) {
+fn adopt(page: &'static Page, run: &Run, mapped: usize) {
     let was_zero = page.is_zero.get() || page.block_size.get() == page.bytes();
     let start = run.start.addr().get() + mapped * SLICE;
     map::fill(start, run.slices - mapped, 0, raw(Some(page)).cast());
     page.describe(Run {
         is_zero: was_zero && run.is_zero,
-        ..run
+        ..*run
     });
 }
 
@@ -158,7 +157,8 @@ fn adopt(page: &'static Page, run: Run, mapped: usize) {
 /// The block is the caller's, and nothing uses its other slices again.
 pub(crate) unsafe fn shrink(page: &'static Page, slices: usize) {
     if slices * SLICE < page.block_size.get() {
-        let (kept, end) = space::resize::split(page.run(), slices);
+        let mut kept = page.run();
+        let end = space::resize::cut(&mut kept, slices);
         set_block_size(page, slices);
         page.describe(kept).is_zero.set(false);
         if let Some(end) = end {
