@@ -282,10 +282,8 @@ fn a_pinned_reader_keeps_every_former_address_of_a_block() {
         }
         for (start, length, fill) in seen {
             // SAFETY: as above.
-            assert!(is_all(
-                unsafe { std::slice::from_raw_parts(start, length) },
-                fill
-            ));
+            let contents = unsafe { std::slice::from_raw_parts(start, length) };
+            assert!(is_all(contents, fill));
         }
     });
 }
@@ -301,10 +299,8 @@ fn a_block_that_the_program_has_advised_on_still_grows() {
         .wrapping_add(16 * MIB)
         .map_addr(|at| at & !(MIB - 1));
     // SAFETY: the advice changes no contents.
-    assert_eq!(
-        unsafe { libc::madvise(middle.cast(), MIB, libc::MADV_DONTDUMP) },
-        0
-    );
+    let status = unsafe { libc::madvise(middle.cast(), MIB, libc::MADV_DONTDUMP) };
+    assert_eq!(status, 0);
     block.resize(bytes(2 * HUGE)).unwrap();
 }
 

@@ -231,13 +231,9 @@ impl Chunk {
 
     /// Whether nothing has been taken from the chunk since it was last emptied.
     pub(crate) fn is_unused(&self) -> bool {
-        matches!(
-            self.used(),
-            Room {
-                slots: 0,
-                storage: 0
-            }
-        )
+        self.bottom.get() == self.floor.get()
+            && self.top.get() == self.ceiling.get()
+            && self.used_slots.get() == 0
     }
 
     fn has_live_block(&self) -> bool {

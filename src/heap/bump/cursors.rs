@@ -403,9 +403,10 @@ impl Cursors {
             self.take_slot_while_busy()?;
         }
         let (size, align) = (layout.size(), layout.align());
-        let take = |chunk: &Chunk| {
-            (chunk.take_block(size.max(outgrown + outgrown / 4), align))
-                .or_else(|| chunk.take_block(size, align))
+        let roomy = size.max(outgrown + outgrown / 4);
+        let take = |chunk: &Chunk| match chunk.take_block(roomy, align) {
+            None if roomy > size => chunk.take_block(size, align),
+            taken => taken,
         };
         let cursor = &self.0.bump.for_blocks;
         let block = self.advance(cursor, room_for(layout), 2 * outgrown, take)?;
