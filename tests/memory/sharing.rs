@@ -32,6 +32,7 @@ fn the_holes_that_another_thread_left_are_filled_before_the_heap_grows() {
             }
         };
         blocks.retain(|block| block.addr() / 128 % 50 == 0);
+        heap.trim();
         let held = heap.stats().held_bytes;
         let _again = many(&heap, 19_000, 128);
         assert!(heap.stats().held_bytes <= held + 64 * KIB);

@@ -11,7 +11,7 @@ use crate::heap::meta::page::{Kind, PAGES, Page};
 use crate::heap::meta::page_state::PageState;
 use crate::scope::Scope;
 use crate::space::slab::Stack;
-use crate::sync::heap::note_write;
+use crate::sync::heap::{note_read, note_write};
 use crate::sync::relaxed::raw;
 
 /// A vacant record of the heap, which is the caller's.
@@ -73,7 +73,11 @@ fn scavenge(heap: &'static HeapCore) -> Option<&'static Page> {
 ///
 /// Nothing uses a block or a page of the heap again, and the caller has a pin.
 pub(crate) unsafe fn discard_all(heap: &'static HeapCore) {
-    let open = heap.pages.records().filter(|page| !page.is(Kind::Vacant));
+    let open = heap
+        .pages
+        .records()
+        .inspect(|page| note_read(*page))
+        .filter(|page| !page.is(Kind::Vacant));
     // SAFETY: whoever had the lease has given it up with everything else.
     let closed = open.map(|page| unsafe { Lease::resume(page).discard() });
     heap.refs.drop_pins(closed.count());
