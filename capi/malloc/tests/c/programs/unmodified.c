@@ -6,12 +6,15 @@
 _heap_attr _heapdef = {HEAPDEF};
 #endif
 
-static char *volatile early;
+static char *volatile early, *volatile neighbour;
 
 /* This runs before the constructors of every library, even the C library's. */
 static void allocate_early(void)
 {
     early = malloc(20);
+    /* These keep its page open. A free into a page that has closed is caught even with no checks. */
+    for (int i = 0; i < 4; i++)
+        neighbour = malloc(20);
 }
 __attribute__((used, section(".preinit_array"))) static void (*first)(void) = allocate_early;
 
