@@ -2,7 +2,8 @@
 //!
 //! | To | Start at |
 //! |---|---|
-//! | own a foreign resource, and close it in order | [`ForeignPtr`], [`Finalizable`], [`ForeignBuilder`] |
+//! | wrap a C library | [`Serial`], [`Shared`], [`Local`], [`Call`], [`callback`] |
+//! | own any value, and close it in order | [`ForeignPtr`], [`Finalizable`], [`ForeignBuilder`] |
 //! | choose the thread that closes it | [`Queue`], [`LocalQueue`], [`realtime`] |
 //! | give a tenant or a request its own memory and budget | [`Heap`], [`Tenure`], [`usage()`] |
 //! | allocate in a signal handler | [`signal`] |
@@ -56,8 +57,9 @@ pub mod __private;
 pub use arena::{Arena, ArenaStats};
 pub use cell::{AtomicForeignPtr, AtomicOptionForeignPtr, ExchangeError, Loaded, StoreError};
 pub use foreign::{
-    BuildError, ByteArray, CRef, Finalizable, ForeignBuilder, ForeignPtr, LocalQueue, OwnedRef,
-    Queue, Ref, StablePtr, Stale, ThreadBound, Unique, Weak,
+    BuildError, ByteArray, CRef, Call, Finalizable, ForeignBuilder, ForeignPtr, Lent, Local,
+    LocalQueue, OwnedRef, Queue, Ref, Resource, Serial, Shared, StablePtr, Stale, ThreadBound,
+    Unique, Weak, callback,
 };
 pub use global::Tenure;
 pub use heap::{
@@ -67,8 +69,9 @@ pub use heap::{
 #[cfg(tenure_model)]
 pub use model::model;
 pub use object::{
-    Closed, Failure, Finalization, FinalizeAllError, FinalizeError, FinalizerResult, LiveObject,
-    Object, Refusal, Rejected, WaitError, WrongThread, on_finalize_error,
+    CallError, Closed, Failure, Finalization, FinalizeAllError, FinalizeError, Finalized,
+    FinalizerResult, LiveObject, Object, Refusal, Rejected, WaitError, WrongThread,
+    on_finalize_error,
 };
 pub use pool::{Pool, Pooled};
 pub use prepare::prepare_thread;

@@ -12,6 +12,7 @@ use super::pointer::ForeignPtr;
 use super::queue::Queue;
 use super::unique::Unique;
 use crate::heap::{self, AllocCause, AllocError, Heap};
+use crate::object::resource::Rule;
 use crate::object::{FinalizerResult, Hold, Library, LibraryVec, Object, Payload, Plan, Refusal};
 
 /// Makes a [`ForeignPtr`] with more than a value and a finalizer. It is still one allocation.
@@ -125,7 +126,7 @@ impl<'a> ForeignBuilder<'a> {
     {
         // SAFETY: the payload is `Send`, and starts with the value.
         unsafe {
-            let object = self.finish(Finalized { value, finalizer })?;
+            let object = self.finish(Rule::Shared, Finalized { value, finalizer })?;
             Ok(ForeignPtr::of_finalized::<F>(object))
         }
     }
@@ -153,16 +154,21 @@ impl<'a> ForeignBuilder<'a> {
         let address = NonNull::new(raw).ok_or(Refusal::Null)?;
         // SAFETY: the caller vouches for the address and for the threads.
         unsafe {
-            let object = self.finish(Outside { address, finalizer })?;
+            let object = self.finish(Rule::Shared, Outside { address, finalizer })?;
             Ok(ForeignPtr::from_parts(address, object))
         }
     }
 
     /// # Safety
     ///
-    /// Any thread may finalize `payload`.
+    /// Any thread that `rule` allows may finalize `payload`. Unless that is `Shared`, the payload
+    /// is a resource's.
     #[track_caller]
-    unsafe fn finish(self, payload: impl Payload) -> Result<Object, Refusal> {
+    pub(super) unsafe fn finish(
+        self,
+        rule: Rule,
+        payload: impl Payload,
+    ) -> Result<Object, Refusal> {
         let parents = self.first_parent.iter().chain(&self.other_parents);
         let plan = Plan {
             label: self.label,
@@ -174,7 +180,7 @@ impl<'a> ForeignBuilder<'a> {
         let heap = self.heap.map_or_else(heap::default_core, Heap::core);
         let holds = parents.map(|parent| parent.hold_until_finalized());
         // SAFETY: either heap has a handle, and the plan counts the parents.
-        unsafe { Object::build(heap, plan, holds, payload, self.refusal) }
+        unsafe { Object::build(heap, rule.complete(plan), holds, payload, self.refusal) }
     }
 }
 
@@ -224,6 +230,7 @@ impl<T: ?Sized + Sync + 'static> ForeignPtr<T> {
         let finalizer = move |value| finalizer(value, unsafe { address.as_ref() });
         let plan = Plan {
             queue: hold.queue(),
+            owner: hold.owner().cloned(),
             parents: 1,
             ..Plan::default()
         };

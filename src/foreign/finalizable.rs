@@ -6,7 +6,7 @@ use super::pointer::ForeignPtr;
 use super::unique::Unique;
 use super::weak::Weak;
 use crate::object::{
-    Finalization, FinalizeError, FinalizerResult, Object, Rejected, Turn, WaitError,
+    Finalization, FinalizeError, Finalized, FinalizerResult, Object, Rejected, Turn, WaitError,
 };
 
 /// Something that has an identity, and can therefore carry finalizers.
@@ -56,8 +56,8 @@ pub trait Finalizable {
 
     /// Closes the object for every handle, then finalizes its children, newest first, and itself.
     ///
-    /// It never waits. If the object is borrowed, or has a queue, the result is
-    /// [`Finalization::Deferred`]. Calling it again runs nothing.
+    /// It never waits for a borrower. If the object is borrowed, is in a call or has a queue, the
+    /// result is [`Finalization::Deferred`]. Calling it again runs nothing.
     ///
     /// # Errors
     ///
@@ -75,6 +75,12 @@ pub trait Finalizable {
     /// A time-out, the errors of the object's own finalizers, or a call from inside a scope.
     fn wait_finalized(&self, timeout: Duration) -> Result<(), WaitError> {
         self.object().wait_finalized(timeout)
+    }
+
+    /// A future that resolves when [`wait_finalized`](Self::wait_finalized) would return, and
+    /// that does not keep the object open.
+    fn finalized(&self) -> Finalized {
+        self.object().finalized()
     }
 
     /// Whether the object refuses new borrows. Its finalizers may still be to come.

@@ -7,14 +7,13 @@ use std::sync::Arc;
 use super::builder::{BuildError, build_in_default_heap};
 use super::payload::Finalized;
 use super::pointer::ForeignPtr;
-use crate::object::{FinalizerResult, Plan, QueueCore, WrongThread};
+use crate::object::{FinalizerResult, Plan, QueueCore, WrongThread, own};
 use crate::os::thread::ThreadId;
 
 /// A queue that belongs to one thread, for values that must be finalized there.
 ///
-/// Dropping it finalizes everything that it built. An object that is borrowed then is finalized
-/// by its last borrower if that is on this thread. Otherwise it is leaked, and reported to
-/// [`on_finalize_error`](crate::on_finalize_error) with a [`WrongThread`].
+/// Dropping it finalizes everything that it built. An object that is borrowed then goes to the
+/// [thread's own queue](Self::of_thread) when its last borrower leaves.
 ///
 /// ```
 /// use std::rc::Rc;
@@ -31,6 +30,8 @@ use crate::os::thread::ThreadId;
 /// As for [`Queue`](crate::Queue).
 pub struct LocalQueue {
     core: Arc<QueueCore>,
+    /// Whether this is the thread's own queue, which ends with the thread.
+    is_threads_own: bool,
     not_send: PhantomData<*const ()>,
 }
 
@@ -39,6 +40,28 @@ impl LocalQueue {
     pub fn new() -> Self {
         Self {
             core: QueueCore::new(Some(ThreadId::current())),
+            is_threads_own: false,
+            not_send: PhantomData,
+        }
+    }
+
+    /// The queue where other threads leave what only this thread may close, such as a
+    /// [`Local`](crate::Local) whose parent they have finalized.
+    ///
+    /// The thread drains it in each call on a [`Resource`](crate::Resource), in `wait_finalized`,
+    /// in the `drain` of any `LocalQueue`, and as it exits. An event loop that may do none of these
+    /// for a while sets its waker. Dropping the result does nothing.
+    ///
+    /// ```
+    /// let (nudge, _events) = std::sync::mpsc::channel();
+    /// let queue = tenure::LocalQueue::of_thread();
+    /// queue.set_waker(move || _ = nudge.send("drain"));
+    /// assert_eq!(queue.drain(), 0);
+    /// ```
+    pub fn of_thread() -> Self {
+        Self {
+            core: own::queue(),
+            is_threads_own: true,
             not_send: PhantomData,
         }
     }
@@ -66,16 +89,20 @@ impl LocalQueue {
         };
         let plan = Plan {
             queue: Some(&self.core),
-            owned_by_queue: true,
+            owned_by_queue: !self.is_threads_own,
+            owner: Some(own::queue()),
+            ends_with_owner: true,
             ..Plan::default()
         };
-        // SAFETY: the queue allows only this thread to finalize the payload.
+        // SAFETY: the owner allows only this thread to finalize the payload.
         unsafe { build_in_default_heap(plan, iter::empty(), payload) }
     }
 
     /// As [`Queue::drain`](crate::Queue::drain).
     pub fn drain(&self) -> usize {
-        self.drain_up_to(usize::MAX)
+        let count = self.drain_up_to(usize::MAX);
+        own::catch_up();
+        count
     }
 
     /// As [`Queue::drain_up_to`](crate::Queue::drain_up_to).
@@ -97,8 +124,10 @@ impl Default for LocalQueue {
 
 impl Drop for LocalQueue {
     fn drop(&mut self) {
-        self.core.close_built();
-        self.core.shut();
+        if !self.is_threads_own {
+            self.core.close_built();
+            self.core.shut();
+        }
     }
 }
 
@@ -114,8 +143,8 @@ pub struct ThreadBound<T> {
     value: T,
 }
 
-// SAFETY: `get` checks the thread. The wrapper exists only inside an object with a queue, which
-// `try_unique` refuses, so it is never moved, and its queue lets only the owner drop it.
+// SAFETY: `get` checks the thread. The wrapper exists only inside an object with an owner, which
+// `try_unique` refuses, so it is never moved, and only the owner drops it.
 unsafe impl<T> Send for ThreadBound<T> {}
 // SAFETY: as for `Send`.
 unsafe impl<T> Sync for ThreadBound<T> {}

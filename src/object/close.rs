@@ -6,6 +6,7 @@
 //!   borrowers to `stragglers`, which refused borrows do not touch. A late
 //!   borrower may join that count for as long as it is not zero.
 //! - Whoever takes `stragglers` to zero makes the one `Finalize` job.
+//! - The closer of an object with a monitor leaves only once no call on it is in progress.
 //! - A child borrows its parent, so an object with no borrower has no children.
 
 use core::ptr::{self, NonNull};
@@ -15,6 +16,7 @@ use super::failure::FinalizeError;
 use super::handle::{Hold, Object};
 use super::header::{Header, Raw};
 use super::job::{Job, Step};
+use super::resource;
 use super::roster::Roster;
 use super::state::State;
 use super::teardown::{self, Caller};
@@ -102,9 +104,7 @@ enum Closing {
 }
 
 fn close(object: Raw) -> Closing {
-    // ORDERING: Acquire pairs with the Release of borrowers that have left and of
-    // `missed_child`. What the closer did goes on through `leave` or its own job.
-    let before = object.state().set(State::CLOSED, Acquire);
+    let before = object.state().close();
     if before.has(State::CLOSED) {
         return Closing::Already;
     }
@@ -113,7 +113,9 @@ fn close(object: Raw) -> Closing {
     // ORDERING: Acquire pairs with `leave`, for a late borrower that has come and gone.
     let refuse_late_borrowers =
         || stragglers.compare_exchange(Header::UNCOUNTED, 0, Acquire, Relaxed);
-    if before.borrows() == 0 && (before.handles() == 0 || refuse_late_borrowers().is_ok()) {
+    // A call that holds a monitor is no borrower, so only the monitor can tell that there is none.
+    let is_unused = || object.monitor().is_none() && refuse_late_borrowers().is_ok();
+    if before.borrows() == 0 && (before.handles() == 0 || is_unused()) {
         return Closing::Unborrowed;
     }
     let excess = Header::UNCOUNTED - before.borrows() - 1;
@@ -159,57 +161,103 @@ unsafe fn ready(object: Raw, caller: Caller<'_>) {
     teardown::dispatch(unsafe { Job::new(object, Step::Finalize) }, caller);
 }
 
+/// What is left of a walk over an object's descendants.
+enum Visit {
+    Enter(Object),
+    Leave(Raw),
+}
+
+/// Adds the open children of `parent` to a walk.
+///
+/// # Safety
+///
+/// The caller is the closer of `parent` and has not left it, and holds its monitor if it has one.
+unsafe fn expand(path: &mut LibraryVec<Visit>, parent: Raw) {
+    path.push(Visit::Leave(parent));
+    // SAFETY: the conditions are our own.
+    unsafe {
+        (parent.header().vtable.on_close)(parent);
+        let made_in_calls = parent.member().map(|member| member.open_children());
+        let others = parent.family().map(|family| family.children.open_members());
+        let children = made_in_calls.into_iter().chain(others).flatten();
+        path.extend(children.map(Visit::Enter));
+    }
+}
+
+/// Like [`expand`], but takes the monitor, or leaves `parent` to whoever holds it.
+unsafe fn admit_and_expand(path: &mut LibraryVec<Visit>, parent: Raw) {
+    // SAFETY: the caller is the closer, and a pass holds the monitor.
+    unsafe {
+        if parent.monitor().is_none() {
+            expand(path, parent);
+        } else if let Some(pass) = resource::admit(Job::new(parent, Step::CloseChildren)) {
+            expand(path, parent);
+            pass.give_up();
+        }
+    }
+}
+
 /// Closes the descendants of `root`, depth first and newest first, then leaves it.
 ///
 /// # Safety
 ///
 /// The caller is the closer of a borrowed `root`, in normal code.
-pub(super) unsafe fn close_children(root: Raw, mut caller: Caller<'_>) {
-    enum Visit {
-        Enter(Object),
-        Leave(Raw),
-    }
+pub(super) unsafe fn close_children(root: Raw, caller: Caller<'_>) {
     let mut path = LibraryVec::new_in(Library);
-    let expand = |path: &mut LibraryVec<Visit>, parent: Raw| {
-        // SAFETY: we are the closer of `parent`, and have not left it.
-        let family = unsafe {
-            (parent.header().vtable.on_close)(parent);
-            parent.family()
-        };
-        let children = family.map(|family| family.children.open_members());
-        path.push(Visit::Leave(parent));
-        path.extend(children.into_iter().flatten().map(Visit::Enter));
-    };
-    expand(&mut path, root);
+    // SAFETY: the conditions are our own.
+    unsafe { admit_and_expand(&mut path, root) };
+    walk(path, caller);
+}
+
+/// Like [`close_children`], for a caller that holds the monitor while no call on `root` does.
+pub(super) unsafe fn close_children_locked(root: Raw) {
+    let mut path = LibraryVec::new_in(Library);
+    // SAFETY: the conditions are our own.
+    unsafe { expand(&mut path, root) };
+    walk(path, None);
+}
+
+fn walk(mut path: LibraryVec<Visit>, mut caller: Caller<'_>) {
     while let Some(visit) = path.pop() {
-        match visit {
-            Visit::Enter(child) => match close(child.raw()) {
-                Closing::Already => {}
-                // SAFETY: we are the closer, and found no borrower.
-                Closing::Unborrowed => unsafe { ready(child.raw(), caller.as_deref_mut()) },
-                Closing::Borrowed => expand(&mut path, child.raw()),
-            },
-            // SAFETY: this is the closer's own borrow.
-            Visit::Leave(parent) => unsafe { leave(parent, caller.as_deref_mut()) },
+        // SAFETY: each arm is what `Closing` asks of the closer, whose own borrow `Leave` ends.
+        unsafe {
+            match visit {
+                Visit::Enter(child) => match close(child.raw()) {
+                    Closing::Already => {}
+                    Closing::Unborrowed => ready(child.raw(), caller.as_deref_mut()),
+                    Closing::Borrowed => admit_and_expand(&mut path, child.raw()),
+                },
+                Visit::Leave(parent) => leave(parent, caller.as_deref_mut()),
+            }
         }
     }
 }
 
 impl Object {
-    /// Borrows the object even if it is closed, unless its finalizers are already due.
+    /// Borrows the object even if it is closed, unless it is taken or its finalizers are due.
     ///
     /// A build uses this on each parent, so that even a value that it refuses is finalized first.
+    #[inline]
     pub(crate) fn hold_until_finalized(&self) -> Option<Hold> {
-        self.hold().ok().or_else(|| {
-            let object = self.raw();
-            let join = |count: u32| (count > 0).then(|| count + 1);
-            let stragglers = &object.header().stragglers;
-            stragglers.fetch_update(Relaxed, Relaxed, join).ok()?;
-            let handle = self.share();
-            object.state().add(State::BORROW, Relaxed);
-            // SAFETY: both the state and `stragglers` count the borrow, as for a clone of a hold.
-            Some(unsafe { Hold::from_counted(handle) })
-        })
+        // ORDERING: Acquire pairs with `give_back`, so a use follows a close that failed.
+        match self.enter(State::HOLD, Acquire) {
+            // SAFETY: we have just counted both.
+            Ok(()) => Some(unsafe { Hold::from_counted(Self::from_raw(self.raw())) }),
+            Err(state) if state.has(State::TAKEN) => None,
+            Err(_) => self.hold_late(),
+        }
+    }
+
+    #[cold]
+    fn hold_late(&self) -> Option<Hold> {
+        let object = self.raw();
+        let join = |count: u32| (count > 0).then(|| count + 1);
+        let stragglers = &object.header().stragglers;
+        stragglers.fetch_update(Relaxed, Relaxed, join).ok()?;
+        let handle = self.share();
+        object.state().add(State::BORROW, Relaxed);
+        // SAFETY: both the state and `stragglers` count the borrow, as for a clone of a hold.
+        Some(unsafe { Hold::from_counted(handle) })
     }
 
     /// Closes the object and its descendants, and finalizes what can be finalized now.
@@ -221,7 +269,7 @@ impl Object {
                 Closing::Already => {}
                 Closing::Unborrowed => ready(object, caller),
                 Closing::Borrowed if Scope::current().is_normal() => close_children(object, caller),
-                Closing::Borrowed if object.family().is_some() => {
+                Closing::Borrowed if object.family().is_some() || object.monitor().is_some() => {
                     teardown::dispatch(Job::new(object, Step::CloseChildren), None);
                 }
                 Closing::Borrowed => leave(object, None),

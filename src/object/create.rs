@@ -12,6 +12,7 @@ use super::extras::{Extras, Tie};
 use super::handle::{Hold, Object};
 use super::header::{Header, Payload, Raw, VTableOf};
 use super::queue::QueueCore;
+use super::resource::{Member, Sharing};
 use super::roster::{Roster, Seat};
 use super::roster::{exit, tracker};
 use super::state::{AtomicState, State};
@@ -19,22 +20,28 @@ use super::{audit, teardown};
 use crate::heap::{self, AllocCause, AllocError, HeapCore, Home};
 use crate::os::process_id;
 use crate::sync::global;
-use crate::sync::plain::AtomicBool;
 
 /// The extras that an object is to have.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Plan<'a> {
     pub(crate) label: Option<&'static str>,
     pub(crate) queue: Option<&'a Arc<QueueCore>>,
     /// Whether the queue finalizes the object when it is dropped.
     pub(crate) owned_by_queue: bool,
+    /// The queue of the only thread that may finalize the object.
+    pub(crate) owner: Option<Arc<QueueCore>>,
+    /// Whether that thread closes the object as it exits. If not, a parent does.
+    pub(crate) ends_with_owner: bool,
+    /// The kind of a new monitor, for a payload that starts with a `Member`.
+    pub(crate) monitor: Option<Sharing>,
     pub(crate) at_exit: bool,
+    /// How many seats the caller adds.
     pub(crate) parents: usize,
 }
 
 impl Plan<'_> {
     fn is_tied(&self) -> bool {
-        self.queue.is_some() || self.at_exit || self.parents > 0
+        self.queue.is_some() || self.owner.is_some() || self.at_exit || self.parents > 0
     }
 }
 
@@ -60,7 +67,7 @@ fn layout_of<P>(before: usize, tail: usize) -> Result<(Layout, usize), AllocErro
 #[inline]
 fn first_state(counts: State, has_extras: bool) -> State {
     if has_extras {
-        counts | State::EXTRAS
+        counts | State::TIED
     } else {
         counts
     }
@@ -144,22 +151,47 @@ impl<P: Payload> Draft<P> {
     /// A handle of `heap` is alive.
     #[inline(never)]
     #[track_caller]
-    unsafe fn with_extras(
+    pub(super) unsafe fn with_extras(
         heap: &'static HeapCore,
         tail: usize,
         plan: &Plan<'_>,
     ) -> Result<Self, AllocError> {
         let tracker = heap.is_tracked().then(|| tracker::of(heap)).transpose()?;
-        let owner = plan.queue.filter(|_| plan.owned_by_queue);
+        let queue = plan.queue.filter(|_| plan.owned_by_queue);
+        let owner = plan.owner.as_ref().filter(|_| plan.ends_with_owner);
         let seats = [
             tracker.map(|roster| (roster, Tie::Tracker)),
-            owner.map(|queue| (&queue.built, Tie::LocalQueue)),
+            queue.map(|queue| (&queue.built, Tie::Queue)),
+            owner.map(|owner| (&owner.built, Tie::Queue)),
             plan.at_exit.then(|| {
                 let process = process_id();
                 (exit::roster(), Tie::AtExit { process })
             }),
         ];
         let count = plan.parents + seats.iter().flatten().count();
+        // SAFETY: a handle is alive, the block has room for the seats, and each tie keeps its roster.
+        unsafe {
+            let mut draft = Self::with_seats(heap, tail, plan, count)?;
+            for (roster, tie) in seats.into_iter().flatten() {
+                draft.add_seat(Some(roster), tie);
+            }
+            Ok(draft)
+        }
+    }
+
+    /// Leaves room for `count` seats, and takes none.
+    ///
+    /// # Safety
+    ///
+    /// A handle of `heap` is alive.
+    #[inline(always)]
+    #[track_caller]
+    pub(super) unsafe fn with_seats(
+        heap: &'static HeapCore,
+        tail: usize,
+        plan: &Plan<'_>,
+        count: usize,
+    ) -> Result<Self, AllocError> {
         let (layout, offset) =
             layout_of::<P>(count * size_of::<Seat>() + size_of::<Extras>(), tail)?;
         // SAFETY: a handle is alive, and the layout has room for all that is written.
@@ -171,22 +203,19 @@ impl<P: Payload> Draft<P> {
                 label: plan.label,
                 location: Location::caller(),
                 queue: ManuallyDrop::new(plan.queue.cloned()),
+                owner: ManuallyDrop::new(plan.owner.clone()),
                 seats: 0,
-                is_tied: plan.is_tied(),
-                has_stranded_child: AtomicBool::new(false),
+                is_tied: P::IS_MEMBER || plan.is_tied(),
             });
-            let mut draft = Self::at(header.cast(), true, Home::none());
-            for (roster, tie) in seats.into_iter().flatten() {
-                draft.add_seat(roster, tie);
-            }
-            Ok(draft)
+            Ok(Self::at(header.cast(), true, Home::none()))
         }
     }
 
     /// # Safety
     ///
     /// The block has room for one more seat, and `tie` keeps `roster` alive.
-    unsafe fn add_seat(&mut self, roster: &Roster, tie: Tie) {
+    #[inline]
+    pub(super) unsafe fn add_seat(&mut self, roster: Option<&Roster>, tie: Tie) {
         // SAFETY: the block is ours alone, and seats grow down from the extras.
         unsafe {
             let mut extras = self.object.as_ptr().cast::<Extras>().sub(1);
@@ -203,7 +232,7 @@ impl<P: Payload> Draft<P> {
 
     /// # Safety
     ///
-    /// The payload is initialized, and may be finalized on any thread that the queue allows.
+    /// The payload is initialized, and may be finalized on any thread that the owner allows.
     /// An object with several seats is borrowed: whoever finds it in the first roster
     /// may close it, and it must not be finalized before it has joined the last.
     #[inline]
@@ -217,6 +246,13 @@ impl<P: Payload> Draft<P> {
             }
             Object::first(object)
         }
+    }
+
+    /// Like [`Self::publish`], for an object whose seats are in no roster.
+    #[inline]
+    pub(super) unsafe fn publish_unlisted(self) -> Object {
+        // SAFETY: the object is complete, and its header counts this handle.
+        unsafe { Object::first(ManuallyDrop::new(self).object) }
     }
 
     /// Publishes an object that is borrowed from the start, so that no closer can end it yet.
@@ -240,7 +276,7 @@ impl<P> Drop for Draft<P> {
         // SAFETY: nobody else has seen the object.
         unsafe {
             self.object.release_ties();
-            self.object.free(self.object.block());
+            self.object.free_draft(self.object.block());
         }
     }
 }
@@ -254,15 +290,32 @@ impl Object {
     /// # Safety
     ///
     /// A handle of `heap` is alive, `parents` has at most `plan.parents` items,
-    /// and the payload may be finalized here or on any thread that the queue allows.
+    /// and the payload may be finalized here or on any thread that the owner allows.
     #[track_caller]
     pub(crate) unsafe fn build<P: Payload>(
+        heap: &'static HeapCore,
+        plan: Plan<'_>,
+        parents: impl Iterator<Item = Option<Hold>>,
+        payload: P,
+        refusal: Option<Refusal>,
+    ) -> Result<Self, Refusal> {
+        // SAFETY: the conditions are our own.
+        match unsafe { Self::assemble(heap, plan, parents, payload, refusal) }? {
+            (object, None) => Ok(object),
+            (_, Some(refusal)) => Err(refusal),
+        }
+    }
+
+    /// Like [`Self::build`], but also returns an object that was refused, and so is closed.
+    #[track_caller]
+    pub(super) unsafe fn assemble<P: Payload>(
         heap: &'static HeapCore,
         mut plan: Plan<'_>,
         parents: impl Iterator<Item = Option<Hold>>,
         payload: P,
         mut refusal: Option<Refusal>,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<(Self, Option<Refusal>), AllocError> {
+        let is_tied = P::IS_MEMBER || plan.is_tied();
         if plan.at_exit {
             if let Err(cause) = exit::install_hook() {
                 plan.at_exit = false;
@@ -271,14 +324,14 @@ impl Object {
         }
         // SAFETY: a handle of each heap is alive.
         let drafted = unsafe {
-            let first = if plan.is_tied() || plan.label.is_some() {
+            let first = if is_tied || plan.label.is_some() {
                 Draft::with_extras(heap, 0, &plan)
             } else {
                 Draft::new(heap, 0)
             };
             match first {
                 // Only an object can be posted, or keep its parents waiting.
-                Err(error) if plan.is_tied() || !teardown::may_run_now() => {
+                Err(error) if is_tied || !teardown::may_run_now() => {
                     refusal = Some(error.into());
                     Draft::with_extras(heap::library().core(), 0, &plan).or(Err(error))
                 }
@@ -289,7 +342,7 @@ impl Object {
             Ok(draft) => draft,
             Err(error) => {
                 while_holding(parents, || discard(payload, plan.label));
-                return Err(error.into());
+                return Err(error);
             }
         };
         for parent in parents {
@@ -305,13 +358,17 @@ impl Object {
                 }
             });
             // SAFETY: the plan left room, and the roster is static or the hold keeps it.
-            unsafe { draft.add_seat(roster.as_ref(), Tie::Parent(parent)) };
+            unsafe { draft.add_seat(Some(roster.as_ref()), Tie::Parent(parent)) };
         }
         // SAFETY: the block has room for the payload, which the caller vouches for. With no
         // ties, only a tracked heap gives the object a seat.
         let (object, is_orphan) = unsafe {
             draft.payload().write(payload);
-            if plan.is_tied() {
+            if let Some(sharing) = plan.monitor {
+                let member = draft.payload().cast::<Member>().as_mut();
+                refusal = refusal.or(member.make_monitor(sharing).err().map(Refusal::from));
+            }
+            if is_tied {
                 let hold = draft.publish_held();
                 let mut seats = hold.object().raw().seats().iter();
                 let is_orphan = seats
@@ -321,13 +378,11 @@ impl Object {
                 (draft.publish(), false)
             }
         };
-        match refusal.or(is_orphan.then_some(Refusal::Closed)) {
-            None => Ok(object),
-            Some(refusal) => {
-                object.close(None);
-                Err(refusal)
-            }
+        let refusal = refusal.or(is_orphan.then_some(Refusal::Closed));
+        if refusal.is_some() {
+            object.close(None);
         }
+        Ok((object, refusal))
     }
 }
 
@@ -370,7 +425,7 @@ pub(crate) unsafe fn abandon<P: Payload>(payload: P) {
 
 /// Finalizes, here and now, a payload that no object could be made for.
 #[cold]
-fn discard<P: Payload>(payload: P, label: Option<&'static str>) {
+pub(super) fn discard<P: Payload>(payload: P, label: Option<&'static str>) {
     let mut payload = ManuallyDrop::new(payload);
     // SAFETY: the payload is ours, and is not used again.
     if let Some(caught) = unsafe { P::finalize(NonNull::from(&mut *payload), false) } {

@@ -19,6 +19,26 @@ impl fmt::Display for Closed {
 
 impl Error for Closed {}
 
+/// Why a call on a [`Resource`](crate::Resource) did not reach C.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CallError {
+    /// The resource is closed.
+    Closed,
+    /// The resource is in use, and the call cannot wait for that to end.
+    Busy,
+}
+
+impl fmt::Display for CallError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Closed => "the resource is closed",
+            Self::Busy => "the resource is in use by a child, borrowed memory or another call",
+        })
+    }
+}
+
+impl Error for CallError {}
+
 /// The value belongs to another thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

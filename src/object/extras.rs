@@ -1,4 +1,4 @@
-//! What only some objects have: a label, a queue, parents, and seats in other rosters.
+//! What only some objects have: a label, a queue, an owner, parents, and seats in other rosters.
 //!
 //! All of it lies before the header, in the object's own block, and is fixed
 //! before any other thread can see the object.
@@ -7,23 +7,23 @@ use core::mem::ManuallyDrop;
 use core::panic::Location;
 use core::ptr::{self, NonNull};
 use core::slice;
-use core::sync::atomic::Ordering::Relaxed;
 use std::sync::Arc;
 
-use super::handle::Hold;
+use super::handle::{Hold, WeakObject};
 use super::header::Raw;
 use super::queue::QueueCore;
 use super::roster::Seat;
-use crate::sync::plain::AtomicBool;
 
 /// Why an object is in a roster, and what keeps that roster alive.
 pub(super) enum Tie {
-    /// The roster is this parent's family.
+    /// The roster is this parent's family. With none, the seat is in the parent's `Member`.
     Parent(Hold),
+    /// The roster is the callbacks of this resource.
+    Host(WeakObject),
     /// The object's block keeps its heap, and the heap its tracker.
     Tracker,
-    /// The roster belongs to the object's queue.
-    LocalQueue,
+    /// The roster belongs to the object's queue, or to its owner.
+    Queue,
     /// The roster is static.
     AtExit { process: u32 },
 }
@@ -34,12 +34,12 @@ pub(super) struct Extras {
     pub(super) location: &'static Location<'static>,
     /// Released with the other ties.
     pub(super) queue: ManuallyDrop<Option<Arc<QueueCore>>>,
+    /// The queue of the only thread that may finalize the object. Released with the other ties.
+    pub(super) owner: ManuallyDrop<Option<Arc<QueueCore>>>,
     /// How many seats precede this.
     pub(super) seats: usize,
     /// Whether a queue, a parent or the exit hook has a say in the object's end.
     pub(super) is_tied: bool,
-    /// Set on the parent of a child that could not be finalized.
-    pub(super) has_stranded_child: AtomicBool,
 }
 
 impl Raw {
@@ -47,6 +47,7 @@ impl Raw {
         self.extras().is_some_and(|extras| extras.is_tied)
     }
 
+    #[inline]
     fn seats_ptr(self) -> *mut [Seat] {
         let count = self.extras().map_or(0, |extras| extras.seats);
         if count == 0 {
@@ -59,6 +60,7 @@ impl Raw {
     /// # Safety
     ///
     /// The ties are not released while the result is in use.
+    #[inline]
     pub(super) unsafe fn seats<'a>(self) -> &'a [Seat] {
         let seats = self.seats_ptr();
         // SAFETY: that many initialized seats precede the extras.
@@ -68,48 +70,42 @@ impl Raw {
     /// # Safety
     ///
     /// The ties have not been released.
-    pub(super) unsafe fn has_parents(self) -> bool {
+    pub(super) unsafe fn parents(self) -> impl Iterator<Item = Self> {
         // SAFETY: the condition is our own.
-        (unsafe { self.seats() }.iter()).any(|seat| matches!(seat.tie, Tie::Parent(_)))
+        (unsafe { self.seats() }.iter()).filter_map(Seat::parent)
     }
 
     /// # Safety
     ///
     /// The ties are not released while the result is in use.
+    #[inline]
     pub(super) unsafe fn queue<'a>(self) -> Option<&'a Arc<QueueCore>> {
         let queue = ptr::from_ref(&*self.extras()?.queue);
         // SAFETY: the block outlives the ties.
         unsafe { (*queue).as_ref() }
     }
 
-    /// Whether the object must be leaked, because this is not the thread that it
-    /// or a child had to end on. If so its parents are leaked too.
+    /// # Safety
+    ///
+    /// The ties are not released while the result is in use.
+    #[inline]
+    pub(super) unsafe fn owner<'a>(self) -> Option<&'a Arc<QueueCore>> {
+        let owner = ptr::from_ref(&*self.extras()?.owner);
+        // SAFETY: the block outlives the ties.
+        unsafe { (*owner).as_ref() }
+    }
+
+    /// The resource that a callback belongs to.
     ///
     /// # Safety
     ///
-    /// The caller is finalizing the object.
-    pub(super) unsafe fn is_stranded(self) -> bool {
-        let Some(extras) = self.extras() else {
-            return false;
-        };
-        let is_stranded = extras.has_stranded_child.load(Relaxed)
-            || extras
-                .queue
-                .as_ref()
-                .is_some_and(|queue| !queue.may_run_here());
-        if is_stranded {
-            // SAFETY: the ties outlast finalization.
-            for seat in unsafe { self.seats() } {
-                let Tie::Parent(parent) = &seat.tie else {
-                    continue;
-                };
-                // Such a parent has the same queue, and so has extras.
-                if let Some(extras) = parent.object().raw().extras() {
-                    extras.has_stranded_child.store(true, Relaxed);
-                }
-            }
-        }
-        is_stranded
+    /// The ties are not released while the result is in use.
+    pub(super) unsafe fn host(self) -> Option<Self> {
+        // SAFETY: the condition is our own.
+        (unsafe { self.seats() }.iter()).find_map(|seat| match &seat.tie {
+            Tie::Host(host) => Some(host.raw()),
+            _ => None,
+        })
     }
 
     /// # Safety
@@ -121,7 +117,9 @@ impl Raw {
         // SAFETY: each tie keeps its roster, and the seats stay until `leave_rosters`.
         unsafe {
             for seat in self.seats() {
-                seat.roster.as_ref().join(seat);
+                if let Some(roster) = seat.roster {
+                    roster.as_ref().join(seat);
+                }
             }
         }
     }
@@ -133,7 +131,9 @@ impl Raw {
         // SAFETY: each tie keeps its roster, which the seat joined at the start.
         unsafe {
             for seat in self.seats() {
-                seat.roster.as_ref().leave(seat);
+                if let Some(roster) = seat.roster {
+                    roster.as_ref().leave(seat);
+                }
             }
         }
     }
@@ -148,6 +148,7 @@ impl Raw {
             // SAFETY: nothing reads the queue or the seats again.
             unsafe {
                 drop(ptr::read(&*extras.queue));
+                drop(ptr::read(&*extras.owner));
                 self.seats_ptr().drop_in_place();
             }
         }
@@ -158,5 +159,10 @@ impl Hold {
     pub(crate) fn queue(&self) -> Option<&Arc<QueueCore>> {
         // SAFETY: our borrow keeps the object from being finalized.
         unsafe { self.object().raw().queue() }
+    }
+
+    pub(crate) fn owner(&self) -> Option<&Arc<QueueCore>> {
+        // SAFETY: our borrow keeps the object from being finalized.
+        unsafe { self.object().raw().owner() }
     }
 }

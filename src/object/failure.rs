@@ -134,7 +134,7 @@ impl Caught {
     }
 
     #[cold]
-    fn panicked(payload: Box<dyn Any + Send>) -> Self {
+    pub(super) fn panicked(payload: Box<dyn Any + Send>) -> Self {
         let text = (payload.downcast_ref::<&str>().copied())
             .or_else(|| payload.downcast_ref::<String>().map(String::as_str))
             .unwrap_or("the payload is not text");
@@ -142,7 +142,8 @@ impl Caught {
     }
 
     pub(super) fn stranded() -> Self {
-        let why = "it was leaked, because it outlived the LocalQueue of its thread";
+        let why =
+            "it was leaked with its parents, because it was still borrowed when its thread exited";
         Self::new(
             Kind::NeverRan,
             in_library(|| why.to_owned()),

@@ -11,12 +11,13 @@ use core::fmt;
 use core::marker::PhantomData;
 use core::mem::ManuallyDrop;
 use core::ptr::NonNull;
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::Ordering::{self, Acquire, Relaxed, Release};
 
 use super::error::Closed;
 use super::header::{Header, Raw};
-use super::state::State;
-use super::{audit, close, teardown};
+use super::queue::own;
+use super::state::{Phase, State};
+use super::{audit, close, resource, teardown};
 use crate::os::abort_with;
 
 /// The part of a handle that does not depend on its value's type.
@@ -33,7 +34,7 @@ pub struct Object {
 const FIRST: usize = 1;
 
 // SAFETY: an `Object` cannot read the value. It can finalize it, and constructors
-// take only values that any thread may finalize or that a `LocalQueue` guards.
+// take only values that any thread may finalize or that have an owner.
 unsafe impl Send for Object {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Object {}
@@ -112,35 +113,42 @@ impl Object {
         Some(unsafe { Self::from_raw(object) })
     }
 
-    /// Adds `counts`, which include one borrow, unless the object is closed.
+    /// Adds `counts`, which include one borrow, if the object is open. If not, gives its state.
     #[inline]
-    fn enter(&self, counts: State) -> Result<(), Closed> {
-        let before = self.raw().state().add(counts, Relaxed);
-        if before.has(State::CLOSED | State::TOO_MANY) {
-            return Err(self.turn_back(counts, before));
+    #[cfg_attr(tenure_loom_weaken, track_caller)]
+    pub(super) fn enter(&self, counts: State, order: Ordering) -> Result<(), State> {
+        let before = self.raw().state().add(counts, order);
+        if before.has(State::CLOSED | State::TAKEN | State::TOO_MANY) {
+            self.turn_back(counts, before);
+            return Err(before);
         }
         Ok(())
     }
 
-    /// The closer has already counted the borrowers, so this one never delays finalization.
+    /// A closer that came first has already counted the borrowers, so this one never delays
+    /// finalization. One that came second has counted this one too.
     #[cold]
-    fn turn_back(&self, counts: State, before: State) -> Closed {
+    fn turn_back(&self, counts: State, before: State) {
         if before.has(State::TOO_MANY) {
             overflow();
         }
-        self.raw().state().subtract(counts, Relaxed);
-        Closed
+        let object = self.raw();
+        if object.state().subtract(counts, Relaxed).has(State::CLOSED) && !before.has(State::CLOSED)
+        {
+            // SAFETY: the closer counted this borrow.
+            unsafe { close::leave(object, None) };
+        }
     }
 
     #[inline]
     pub(crate) fn borrow(&self) -> Result<Borrow<'_>, Closed> {
-        self.enter(State::BORROW)?;
+        self.enter(State::BORROW, Relaxed).or(Err(Closed))?;
         Ok(Borrow(self.raw(), PhantomData))
     }
 
     #[inline]
     pub(crate) fn hold(&self) -> Result<Hold, Closed> {
-        self.enter(State::HOLD)?;
+        self.enter(State::HOLD, Relaxed).or(Err(Closed))?;
         // SAFETY: we have just counted the handle.
         let handle = unsafe { Self::from_raw(self.raw()) };
         Ok(Hold(ManuallyDrop::new(handle)))
@@ -153,9 +161,9 @@ impl Object {
             self.raw().state().store(state.plus(State::BORROW));
             return Ok(Hold(ManuallyDrop::new(self)));
         }
-        match self.enter(State::BORROW) {
+        match self.enter(State::BORROW, Relaxed) {
             Ok(()) => Ok(Hold(ManuallyDrop::new(self))),
-            Err(Closed) => Err(self),
+            Err(_) => Err(self),
         }
     }
 
@@ -213,8 +221,7 @@ impl Object {
     }
 
     pub(crate) fn is_finalized(&self) -> bool {
-        // ORDERING: Acquire pairs with `wait::complete`, and shows what the finalizers did.
-        self.raw().state().load(Acquire).has(State::DONE)
+        self.raw().state().has_reached(Phase::Finalized)
     }
 
     /// Where the payload is, if it is a `P`.
@@ -231,7 +238,7 @@ impl Object {
     /// Whether the object may keep more alive than the bytes that a handle shows.
     #[inline]
     pub(crate) fn may_own_more(&self) -> bool {
-        let (object, ties) = (self.raw(), State::VIEWED | State::EXTRAS | State::ADDED_TO);
+        let (object, ties) = (self.raw(), State::VIEWED | State::TIED | State::ADDED_TO);
         object.header().vtable.finalize.is_some() || object.state().load(Relaxed).has(ties)
     }
 
@@ -284,10 +291,16 @@ unsafe fn after_release(object: Raw, counts: State, before: State) {
         if before.is_only(counts) && teardown::try_end_plain(object) {
             return;
         }
+        if before.is_only(counts | State::TIED) && resource::try_end_alone(object) {
+            return;
+        }
         if !before.has(State::CLOSED) {
             close::close_unreachable(object);
         } else if counts == State::HOLD {
             close::leave(object, None);
+        } else if object.member().is_some() {
+            // Another thread may have closed it, and left the rest to us.
+            own::catch_up();
         }
         if was_last {
             object.release_claim();
@@ -315,10 +328,11 @@ impl fmt::Debug for Object {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let object = self.raw();
         let state = object.state().load(Relaxed);
-        let stage = match (state.has(State::DONE), state.has(State::CLOSED)) {
-            (true, _) => "finalized",
-            (false, true) => "closed",
-            (false, false) => "open",
+        let stage = match state.phase() {
+            Phase::Open => "open",
+            Phase::Taken => "closing",
+            Phase::Closed => "closed",
+            Phase::Finalized | Phase::Ended => "finalized",
         };
         let mut fields = f.debug_struct("Object");
         fields.field("type", &object.type_name());
@@ -335,6 +349,16 @@ impl fmt::Debug for Object {
 
 /// Keeps an object from being finalized, while one of its handles is borrowed.
 pub(crate) struct Borrow<'a>(Raw, PhantomData<&'a Object>);
+
+impl Borrow<'_> {
+    /// # Safety
+    ///
+    /// The caller gives up one counted borrow of `object`.
+    #[inline]
+    pub(super) unsafe fn from_counted(object: Raw) -> Self {
+        Self(object, PhantomData)
+    }
+}
 
 impl Drop for Borrow<'_> {
     #[inline]
@@ -410,7 +434,7 @@ impl Hold {
 
     /// Records that the value has been moved out.
     pub(crate) fn disarm(&self) {
-        self.0.raw().state().set(State::DISARMED, Relaxed);
+        self.0.raw().state().take_borrowed();
     }
 
     /// Takes back a hold that was forgotten, from the address of its payload.
@@ -456,11 +480,16 @@ impl Drop for Hold {
 pub(crate) struct WeakObject(Raw);
 
 impl WeakObject {
-    fn claim(object: Raw) -> Self {
+    /// Does not count as a `Weak` for `try_unique`. The caller sets a mark that keeps the block.
+    pub(super) fn claim(object: Raw) -> Self {
         if object.header().claims.fetch_add(1, Relaxed) > u32::MAX / 2 {
             overflow();
         }
         Self(object)
+    }
+
+    pub(super) fn raw(&self) -> Raw {
+        self.0
     }
 
     pub(crate) fn upgrade(&self) -> Option<Object> {

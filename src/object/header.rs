@@ -8,6 +8,7 @@ use super::extras::Extras;
 use super::failure::Caught;
 use super::job::{Job, Step};
 use super::registry::Registry;
+use super::resource::Member;
 use super::state::{AtomicState, State};
 use super::{audit, teardown};
 use crate::heap::{self, Home};
@@ -19,6 +20,8 @@ pub(crate) trait Payload: Sized {
     const IS_INERT: bool = false;
     /// Whether this is a length followed by that many bytes.
     const IS_BYTES: bool = false;
+    /// Whether this starts with a [`Member`], and needs no more alignment.
+    const IS_MEMBER: bool = false;
 
     /// The value's type, for reports.
     fn type_name() -> &'static str;
@@ -46,6 +49,7 @@ pub(super) struct VTable {
     pub(super) on_close: unsafe fn(Raw),
     pub(super) type_name: fn() -> &'static str,
     pub(super) is_bytes: bool,
+    is_member: bool,
     /// Whether `Extras` precede the header.
     has_extras: bool,
 }
@@ -67,6 +71,7 @@ impl<P: Payload> VTableOf<P> {
         on_close: Self::on_close,
         type_name: P::type_name,
         is_bytes: P::IS_BYTES,
+        is_member: P::IS_MEMBER,
         has_extras: false,
     };
 
@@ -168,10 +173,17 @@ impl Raw {
         unsafe { NonNull::new_unchecked(payload.cast()) }
     }
 
+    #[inline]
     pub(super) fn extras(&self) -> Option<&Extras> {
         let has_extras = self.header().vtable.has_extras;
         // SAFETY: the table says that `Extras` precede the header.
         has_extras.then(|| unsafe { self.0.cast::<Extras>().sub(1).as_ref() })
+    }
+
+    #[inline]
+    pub(super) fn member<'a>(self) -> Option<&'a Member> {
+        // SAFETY: the table says that a member starts the payload. It stays as long as the block.
+        (self.header().vtable.is_member).then(|| unsafe { self.payload().as_ref() })
     }
 
     pub(super) fn label(self) -> Option<&'static str> {
@@ -182,6 +194,7 @@ impl Raw {
         (self.header().vtable.type_name)()
     }
 
+    #[inline]
     pub(super) fn block(self) -> NonNull<u8> {
         self.extras().map_or(self.0.cast(), |extras| extras.block)
     }
@@ -211,6 +224,18 @@ impl Raw {
     /// `block` is the object's, and nothing uses either again.
     #[inline(always)]
     pub(super) unsafe fn free(self, block: NonNull<u8>) {
+        // SAFETY: the conditions are our own.
+        unsafe {
+            if let Some(member) = self.member() {
+                member.release_monitor();
+            }
+            self.free_draft(block);
+        }
+    }
+
+    /// Like [`Self::free`], for a block whose payload may never have been written.
+    #[inline(always)]
+    pub(super) unsafe fn free_draft(self, block: NonNull<u8>) {
         audit::note_freed(self);
         // SAFETY: the block came from `alloc_object`.
         unsafe { heap::free_object(block) };

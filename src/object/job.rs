@@ -11,7 +11,7 @@ use crate::sync::{AtomicPtr, Stack};
 /// What is to be done, and what must hold before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Step {
-    /// The object was closed in a scope, has a family, and still counts its closer.
+    /// The object is closed, still counts its closer, and has a family or a `Member`.
     CloseChildren = 0,
     /// It is closed and has no borrower.
     Finalize = 1,
@@ -61,8 +61,9 @@ impl Job {
         let object = self.object();
         // SAFETY: the block stays until the job is done, and so does a closer's family.
         unsafe {
-            match self.step() {
-                Step::CloseChildren => &object.family().unwrap_unchecked().link,
+            match (self.step(), object.member()) {
+                (Step::CloseChildren, Some(member)) => &member.link,
+                (Step::CloseChildren, None) => &object.family().unwrap_unchecked().link,
                 _ => &object.as_ptr().as_ref().link,
             }
         }
@@ -122,6 +123,21 @@ impl JobStack {
             self.push(job);
         }
     }
+
+    pub(super) fn reversed(self) -> Self {
+        let mut reversed = Self::new();
+        reversed.pour(self);
+        reversed
+    }
+}
+
+/// Gives the jobs from the top down.
+impl Iterator for JobStack {
+    type Item = Job;
+
+    fn next(&mut self) -> Option<Job> {
+        self.pop()
+    }
 }
 
 /// A stack of jobs that any thread or handler may push to, without waiting.
@@ -142,6 +158,7 @@ impl Mailbox {
         is_pushed.then_some(()).ok_or(job)
     }
 
+    #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -6,7 +6,7 @@
 //! # Invariants
 //!
 //! - Counting, closing and posting take no lock, so any scope may do them.
-//! - Finalizers run only in normal code, and never under a lock of this crate.
+//! - Finalizers run only in normal code, and under no lock of this crate but their object's monitor.
 //! - Nothing here unwinds because of a user's finalizer, hook or waker.
 
 mod audit;
@@ -21,6 +21,7 @@ mod job;
 mod library;
 mod queue;
 mod registry;
+pub(crate) mod resource;
 mod roster;
 mod state;
 mod teardown;
@@ -30,19 +31,20 @@ mod wait;
 
 pub use close::Finalization;
 pub(crate) use create::{Draft, Plan, abandon};
-pub use error::{Closed, FinalizeAllError, Refusal, Rejected, WaitError, WrongThread};
+pub use error::{CallError, Closed, FinalizeAllError, Refusal, Rejected, WaitError, WrongThread};
 pub(crate) use failure::{Caught, guarded};
 pub use failure::{Failure, FinalizeError, FinalizerResult, on_finalize_error};
 pub use handle::Object;
 pub(crate) use handle::{Borrow, Hold, WeakObject};
 pub(crate) use header::Payload;
 pub(crate) use library::{Library, LibraryVec, place_in_library};
-pub(crate) use queue::{QueueCore, run_deferred};
+pub(crate) use queue::{QueueCore, own, run_deferred};
 pub(crate) use registry::Turn;
 pub use roster::tracker::LiveObject;
 pub(crate) use teardown::{
     StackMap, coroutine_mark, defer, is_on_coroutine_below, may_run_now, postponing,
 };
+pub use wait::Finalized;
 
 use crate::heap::in_library;
 use crate::lock::Mutex;

@@ -75,13 +75,13 @@ impl Registry {
         Entries(self.0.close().unwrap_or_else(|| audit::fail()))
     }
 
-    /// Keeps a copy of `errors`. Only the finalizing thread calls this, once, before `DONE`.
+    /// Keeps a copy of `errors`. Only the finalizing thread calls this, once, before it finishes.
     pub(super) fn set_outcome(&self, errors: &FinalizeError) {
         let copy = Box::into_raw(in_library(|| Box::new(errors.clone())));
         self.0.set_note(copy.cast());
     }
 
-    /// The errors of a finalization that the caller has seen to be `DONE`.
+    /// The errors of a finalization that the caller has seen to finish.
     pub(super) fn outcome(&self) -> Option<NonNull<FinalizeError>> {
         NonNull::new(self.0.note().cast())
     }

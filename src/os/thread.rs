@@ -44,6 +44,8 @@ impl ThreadId {
 /// The steps of a thread's exit, in their order. Each may use what the later ones give up.
 #[derive(Clone, Copy)]
 pub(crate) enum ExitStage {
+    /// What only this thread may finalize.
+    Objects,
     Writers,
     Readers,
     /// What C has pushed.

@@ -5,6 +5,7 @@
 //! - Posting takes no lock and allocates nothing.
 //! - Once a job is pushed, its object and the object's share of the queue may be gone.
 
+pub(crate) mod own;
 mod waker;
 
 use core::ptr;
@@ -31,9 +32,9 @@ pub(crate) struct QueueCore {
     mailbox: Mailbox,
     /// Jobs taken from the mailbox, oldest on top.
     backlog: Mutex<JobStack>,
-    /// The only thread that may finalize, for a `LocalQueue`.
-    owner: Option<ThreadId>,
-    /// What a `LocalQueue` has built.
+    /// The only thread that drains it, for a `LocalQueue` or a thread's own.
+    thread: Option<ThreadId>,
+    /// What such a queue closes when it ends.
     pub(super) built: Roster,
     waker: WakerSlot,
     /// Wakes the thread of `Queue::spawn`.
@@ -47,20 +48,11 @@ pub(super) fn post(mut job: Job) -> Result<(), Job> {
     let own = matches!(job.step(), Step::CloseChildren | Step::Finalize)
         .then(|| unsafe { job.object().queue() });
     if let Some(queue) = own.flatten() {
-        // A model cannot poll, so its scopes must ring.
-        let to_wake = (scope.is_normal() || cfg!(tenure_model)).then(|| Arc::clone(queue));
-        match queue.mailbox.push(job) {
-            Ok(()) => {
-                if let Some(queue) = to_wake {
-                    queue.bell.ring();
-                    if scope.is_normal() {
-                        queue.call_waker();
-                    }
-                }
-                return Ok(());
-            }
-            Err(refused) => job = refused,
-        }
+        // SAFETY: that is one of the ties.
+        let Err(refused) = (unsafe { QueueCore::offer(queue, job) }) else {
+            return Ok(());
+        };
+        job = refused;
     }
     match scope {
         Scope::Normal => Err(job),
@@ -86,18 +78,16 @@ fn run_posted(job: Job) -> usize {
 
 /// Runs what signal scopes have posted so far, oldest first.
 pub(crate) fn run_deferred() -> usize {
-    let mut jobs = JobStack::new();
-    jobs.pour(DEFERRED.take());
-    core::iter::from_fn(|| jobs.pop()).map(run_posted).sum()
+    DEFERRED.take().reversed().map(run_posted).sum()
 }
 
 impl QueueCore {
-    pub(crate) fn new(owner: Option<ThreadId>) -> Arc<Self> {
+    pub(crate) fn new(thread: Option<ThreadId>) -> Arc<Self> {
         in_library(|| {
             Arc::new(Self {
                 mailbox: Mailbox::new(),
                 backlog: Mutex::new(JobStack::new()),
-                owner,
+                thread,
                 built: Roster::new(),
                 waker: WakerSlot::new(),
                 bell: Bell::default(),
@@ -105,8 +95,30 @@ impl QueueCore {
         })
     }
 
-    pub(super) fn may_run_here(&self) -> bool {
-        self.owner.is_none_or(|owner| owner == ThreadId::current())
+    #[inline]
+    pub(super) fn is_this_threads(&self) -> bool {
+        self.thread == Some(ThreadId::current())
+    }
+
+    /// Posts a job, and wakes whoever drains. Hands the job back if the queue is shut.
+    ///
+    /// # Safety
+    ///
+    /// `this` is one of the ties of the job's object, which may be gone once the job is pushed.
+    pub(super) unsafe fn offer(this: *const Arc<Self>, job: Job) -> Result<(), Job> {
+        // SAFETY: until then the job keeps the ties.
+        let queue = unsafe { &*this };
+        let is_normal = Scope::current().is_normal();
+        // A model cannot poll, so its scopes must ring.
+        let to_wake = (is_normal || cfg!(tenure_model)).then(|| Arc::clone(queue));
+        queue.mailbox.push(job)?;
+        if let Some(queue) = to_wake {
+            queue.bell.ring();
+            if is_normal {
+                queue.call_waker();
+            }
+        }
+        Ok(())
     }
 
     /// The waker is a user's code, so it waits for our locks as a finalizer does.

@@ -1,5 +1,5 @@
 //! A set of unfinalized objects in order of arrival: a parent's children, a
-//! tracked heap's objects, what a `LocalQueue` built, or what closes at exit.
+//! tracked heap's objects, what a queue or a thread owns, a resource's callbacks, or what closes at exit.
 //!
 //! # Invariants
 //!
@@ -8,49 +8,22 @@
 //! - A seat is part of its object's block, and leaves before the finalization's claim goes.
 
 pub(super) mod exit;
+mod seat;
 pub(super) mod tracker;
 
-use core::cell::Cell;
-use core::ptr::{self, NonNull};
+use core::ptr;
 
-use super::extras::Tie;
+pub(super) use seat::{Seat, SeatList};
+
 use super::handle::Object;
-use super::header::Raw;
 use super::teardown::Caller;
-use super::{Library, LibraryVec, const_unless_model, locked};
+use super::{LibraryVec, const_unless_model, locked};
 use crate::lock::Mutex;
 use crate::sync::Stack;
 
-/// An object's place in one roster.
-pub(super) struct Seat {
-    older: Cell<*const Seat>,
-    newer: Cell<*const Seat>,
-    pub(super) roster: NonNull<Roster>,
-    pub(super) object: Raw,
-    pub(super) tie: Tie,
-}
-
-impl Seat {
-    pub(super) fn new(roster: &Roster, object: Raw, tie: Tie) -> Self {
-        Self {
-            older: Cell::new(ptr::null()),
-            newer: Cell::new(ptr::null()),
-            roster: NonNull::from(roster),
-            object,
-            tie,
-        }
-    }
-}
-
-/// The newest seat of a doubly linked list.
-struct Newest(*const Seat);
-
-// SAFETY: the links are used only under the lock, and the rest of a seat does not change.
-unsafe impl Send for Newest {}
-
 pub(super) struct Roster {
     arrivals: Stack<Seat>,
-    seated: Mutex<Newest>,
+    seated: Mutex<SeatList>,
 }
 
 impl Roster {
@@ -58,13 +31,13 @@ impl Roster {
         pub(super) fn new() -> Self {
             Self {
                 arrivals: Stack::new(),
-                seated: Mutex::new(Newest(ptr::null())),
+                seated: Mutex::new(SeatList::new()),
             }
         }
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.with_seated(|newest| newest.0.is_null())
+        self.with_seated(SeatList::is_empty)
     }
 
     /// # Safety
@@ -72,27 +45,17 @@ impl Roster {
     /// The seat is new, and stays where it is until it has left.
     pub(super) unsafe fn join(&self, seat: &Seat) {
         let new = ptr::from_ref(seat).cast_mut();
-        self.arrivals.push(new, |older| seat.older.set(older));
+        self.arrivals.push(new, |older| seat.link_to(older));
     }
 
-    fn with_seated<R>(&self, body: impl FnOnce(&mut Newest) -> R) -> R {
-        locked(&self.seated, |newest| {
-            let arrivals = self.arrivals.take();
+    fn with_seated<R>(&self, body: impl FnOnce(&SeatList) -> R) -> R {
+        locked(&self.seated, |seated| {
             // SAFETY: seats stay until they leave, which takes the lock that we hold.
-            unsafe {
-                if let Some(mut seat) = arrivals.as_ref() {
-                    while let Some(older) = seat.older.get().as_ref() {
-                        older.newer.set(seat);
-                        seat = older;
-                    }
-                    seat.older.set(newest.0);
-                    if let Some(older) = newest.0.as_ref() {
-                        older.newer.set(seat);
-                    }
-                    newest.0 = arrivals;
-                }
+            if let Some(newest) = unsafe { self.arrivals.take().as_ref() } {
+                // SAFETY: as above.
+                unsafe { seated.append(newest) };
             }
-            body(newest)
+            body(seated)
         })
     }
 
@@ -100,34 +63,13 @@ impl Roster {
     ///
     /// The seat has joined this roster, and has not left it.
     pub(super) unsafe fn leave(&self, seat: &Seat) {
-        self.with_seated(|newest| {
-            let (older, newer) = (seat.older.get(), seat.newer.get());
-            // SAFETY: the neighbours stay until they leave, which takes the lock that we hold.
-            unsafe {
-                if let Some(older) = older.as_ref() {
-                    older.newer.set(newer);
-                }
-                match newer.as_ref() {
-                    Some(newer) => newer.older.set(older),
-                    None => newest.0 = older,
-                }
-            }
-        });
+        // SAFETY: the condition is our own.
+        self.with_seated(|seated| unsafe { seated.remove(seat) });
     }
 
     /// What `pick` makes of each member, oldest first. It runs under the lock.
-    pub(super) fn collect<T>(&self, mut pick: impl FnMut(&Seat) -> Option<T>) -> LibraryVec<T> {
-        self.with_seated(|newest| {
-            let mut picked = LibraryVec::new_in(Library);
-            let mut next = newest.0;
-            // SAFETY: seats stay until they leave, which takes the lock that we hold.
-            while let Some(seat) = unsafe { next.as_ref() } {
-                picked.extend(pick(seat));
-                next = seat.older.get();
-            }
-            picked.reverse();
-            picked
-        })
+    pub(super) fn collect<T>(&self, pick: impl FnMut(&Seat) -> Option<T>) -> LibraryVec<T> {
+        self.with_seated(|seated| seated.collect(pick))
     }
 
     /// A handle of each member that nobody has begun to close, oldest first.

@@ -14,14 +14,14 @@ use core::sync::atomic::Ordering::Relaxed;
 
 pub(crate) use defer::defer;
 use nesting::{Level, MAX_DEPTH, Position, ShallowLevel};
-pub(crate) use nesting::{coroutine_mark, is_on_coroutine_below};
+pub(crate) use nesting::{coroutine_mark, is_inside, is_on_coroutine_below};
 pub(crate) use stack_map::StackMap;
 
 use super::failure::{Caught, FinalizeError};
 use super::header::Raw;
 use super::job::{Job, JobStack, Step};
 use super::state::State;
-use super::{close, queue, wait};
+use super::{close, queue, resource, wait};
 use crate::os::arch::rarely;
 use crate::scope::Scope;
 
@@ -43,9 +43,7 @@ impl Drop for Nested {
 
 #[inline(never)]
 fn run_all(newest_first: JobStack) {
-    let mut jobs = JobStack::new();
-    jobs.pour(newest_first);
-    while let Some(job) = jobs.pop() {
+    for job in newest_first.reversed() {
         run(job, None);
     }
 }
@@ -147,19 +145,36 @@ pub(crate) fn postponing<R>(body: impl FnOnce() -> R) -> R {
     body()
 }
 
+/// Like [`postponing`], where a finalizer may start. Elsewhere it gives `None`.
+#[inline]
+pub(super) fn try_postponing<R>(body: impl FnOnce() -> Option<R>) -> Option<R> {
+    let position = Scope::current().is_normal().then(Position::current)?;
+    let _nested = (!position.is_at_limit()).then(|| Nested(position.descend(MAX_DEPTH)))?;
+    body()
+}
+
+/// Whether jobs wait for the innermost [`postponing`] to end.
+#[inline]
+pub(super) fn has_postponed() -> bool {
+    Position::current().has_postponed()
+}
+
 /// Does one step, and returns the one that must follow the work that it caused.
-fn take_step(job: Job, caller: Caller<'_>) -> Option<Job> {
+pub(super) fn take_step(job: Job, caller: Caller<'_>) -> Option<Job> {
     let object = job.object();
     // SAFETY: a job proves the conditions of its step, and each step is taken once.
     unsafe {
         match job.step() {
             Step::CloseChildren => close::close_children(object, caller),
             Step::Finalize => {
-                finalize(object, caller);
+                resource::admit(job)?.run(|| finalize(object, caller));
                 return Some(Job::new(object, Step::Complete));
             }
             Step::Complete => {
                 object.leave_rosters();
+                if let Some(member) = object.member() {
+                    member.share_monitor();
+                }
                 wait::complete(object);
                 object.release_claim();
             }
@@ -176,8 +191,8 @@ fn take_step(job: Job, caller: Caller<'_>) -> Option<Job> {
 ///
 /// # Safety
 ///
-/// The conditions of [`Step::Finalize`] hold.
-unsafe fn finalize(object: Raw, caller: Caller<'_>) {
+/// The conditions of [`Step::Finalize`] hold, and the job has been admitted.
+pub(super) unsafe fn finalize(object: Raw, caller: Caller<'_>) {
     let header = object.header();
     let label = object.label();
     let mut errors = FinalizeError::new(label);
@@ -188,28 +203,26 @@ unsafe fn finalize(object: Raw, caller: Caller<'_>) {
     };
     let added = header.registry.seal();
     let state = header.state.load(Relaxed);
-    // SAFETY: we are finalizing the object.
-    if unsafe { object.is_stranded() } {
-        record(Some(Caught::stranded()));
-    } else {
-        // SAFETY: the value is alive until `finalize`, has no borrower, and may end on this thread.
-        unsafe {
-            (header.vtable.on_close)(object);
-            let attachments = added.run_finalizers(&mut record);
-            if let Some(finalize) = header.vtable.finalize {
-                record(finalize(object, state.has(State::DISARMED)));
+    // SAFETY: the value is alive until `finalize`, has no borrower, and may end on this thread.
+    unsafe {
+        (header.vtable.on_close)(object);
+        let attachments = match object.monitor() {
+            Some(monitor) => monitor.allow_reentry(|| added.run_finalizers(&mut record)),
+            None => added.run_finalizers(&mut record),
+        };
+        let finalize = header.vtable.finalize;
+        let caught = finalize.and_then(|finalize| finalize(object, state.has(State::TAKEN)));
+        if let Some(member) = object.member() {
+            object.leave_parents();
+            // If the close failed, C may still call them.
+            if caught.is_none() && state.has(State::DOWNGRADED) {
+                member.callbacks.close_members(None);
             }
-            attachments.run_all(&mut record);
         }
-    }
-    let Err(errors) = errors.into_result() else {
-        return;
-    };
-    if state.handles() > 0 {
-        header.registry.set_outcome(&errors);
-    }
-    match caller {
-        Some(caller) => caller.append(errors),
-        None => errors.report(),
+        record(caught);
+        attachments.run_all(&mut record);
+        if let Err(errors) = errors.into_result() {
+            wait::deliver(object, errors, caller);
+        }
     }
 }

@@ -86,6 +86,7 @@ fn add_own_depth(levels: isize) {
     depth::set(depth::get().wrapping_byte_offset(levels));
 }
 
+#[inline]
 fn take_own_jobs() -> JobStack {
     let jobs = postponed::get();
     postponed::set(ptr::null());
@@ -141,6 +142,14 @@ pub(crate) fn is_on_coroutine_below(address: usize) -> bool {
     !stack::has_guard_between(here, address)
 }
 
+/// Whether the running code is on the same stack as the live frame at `address`.
+pub(crate) fn is_inside(address: usize) -> bool {
+    match is_on_own_stack(stack::pointer()) {
+        true => is_known_as_own(address),
+        false => is_on_coroutine_below(address),
+    }
+}
+
 /// A stack, and a level on it.
 #[derive(Clone, Copy)]
 enum Place {
@@ -190,8 +199,20 @@ impl Position {
     }
 
     /// Whether no finalizer may start here.
+    #[inline]
     pub(super) fn is_at_limit(&self) -> bool {
         self.depth >= MAX_DEPTH
+    }
+
+    /// Whether a job waits for the innermost level.
+    #[inline]
+    pub(super) fn has_postponed(&self) -> bool {
+        match self.within {
+            Place::Thread => !postponed::get().is_null(),
+            Place::Coroutine { mark } => LEVELS.change(mark, |entry| {
+                entry.is_some_and(|entry| !entry.postponed.is_empty())
+            }),
+        }
     }
 
     /// Leaves `job` to the innermost level, or hands it back if it may run here.

@@ -1,0 +1,87 @@
+//! Each thread's own queue, where other threads leave the objects that only it may finalize.
+
+use core::mem::ManuallyDrop;
+use core::ptr;
+use core::time::Duration;
+use std::sync::Arc;
+
+use super::QueueCore;
+use crate::os::sleep;
+use crate::os::thread::{ExitStage, ThreadId, at_exit, prepare_exit_hook};
+use crate::os::word::thread_word;
+
+thread_word! {
+    /// Null, or a share in the thread's queue.
+    mod share: *const QueueCore;
+}
+
+/// How long an exiting thread waits, in milliseconds, for other threads to let go of its objects.
+const PATIENCE: usize = 1000;
+
+/// The thread's queue, made if need be. The first call is for normal code.
+pub(crate) fn queue() -> Arc<QueueCore> {
+    if !exists() {
+        create();
+    }
+    // SAFETY: the word has a share, which this leaves alone.
+    Arc::clone(&ManuallyDrop::new(unsafe { Arc::from_raw(share::get()) }))
+}
+
+#[inline]
+pub(in crate::object) fn exists() -> bool {
+    !share::get().is_null()
+}
+
+#[cold]
+fn create() {
+    share::set(Arc::into_raw(QueueCore::new(Some(ThreadId::current()))));
+    // A model's thread cannot use its thread-locals as it exits.
+    if !cfg!(tenure_model) {
+        prepare_exit_hook();
+        // A process that has no hook to spare still has its calls and drains.
+        _ = at_exit(ExitStage::Objects, exit);
+    }
+}
+
+/// Runs what has been posted to this thread, unless it is in a scope.
+#[inline(always)]
+pub(crate) fn catch_up() {
+    // SAFETY: the word's share stays until the thread's exit hook has finished.
+    if unsafe { share::get().as_ref() }.is_some_and(|queue| !queue.mailbox.is_empty()) {
+        drain();
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn drain() {
+    queue().drain(usize::MAX);
+}
+
+/// Closes all that the thread owns. What others still borrow after a wait is left to be leaked.
+fn exit() {
+    if !exists() {
+        return;
+    }
+    let own = queue();
+    // What waits in a `LocalQueue` that was never dropped can run nowhere else.
+    let local_queues = own.built.collect(|seat| {
+        // SAFETY: an object leaves its rosters before it releases its ties.
+        let queue = unsafe { seat.object.queue() }?;
+        (queue.is_this_threads() && !Arc::ptr_eq(queue, &own)).then(|| Arc::clone(queue))
+    });
+    local_queues.into_iter().for_each(|queue| queue.shut());
+    for _ in 0..PATIENCE {
+        own.close_built();
+        own.drain(usize::MAX);
+        if own.built.is_empty() {
+            break;
+        }
+        sleep(Duration::from_millis(1));
+    }
+    own.shut();
+    let share = share::get();
+    share::set(ptr::null());
+    // SAFETY: the word owned this share.
+    drop(unsafe { Arc::from_raw(share) });
+}
