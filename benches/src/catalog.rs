@@ -45,6 +45,12 @@ pub const ROWS: &[Row] = &[
     Row::new(Library, Speed, "handle-get", "`get` and release, against clone and drop").must(1.2).aim(1.0),
     Row::new(Library, Speed, "handle-batch", "make 10,000 handles, then drop them").tenfold(),
 
+    Row::new(Library, Speed, "call-serial", "an uncontended `call` on a `Serial`").must(1.2),
+    Row::new(Library, Speed, "call-local", "a `call` on a `Local`").must(2.0),
+    Row::new(Library, Speed, "call-loop", "a loop of C calls inside one `call`, per turn"),
+    Row::new(Library, Speed, "call-child", "open and drop an LMDB cursor").must(1.5),
+    Row::new(Library, Speed, "call-step", "step an LMDB cursor, and drop the lent value"),
+
     Row::new(Library, Speed, "cell-load", "`load` from a cell").must(1.0).aim(0.7).threaded(),
     Row::new(Library, Speed, "cell-load-full", "`load_full` from a cell"),
     Row::new(Library, Speed, "cell-store", "make a value and `store` it").must(1.0).aim(0.7).threaded(),

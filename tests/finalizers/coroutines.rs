@@ -6,7 +6,7 @@ use std::{hint, mem, ptr, thread};
 
 use corosensei::stack::{DefaultStack, Stack, StackPointer};
 use corosensei::{Coroutine, CoroutineResult, Yielder};
-use tenure::{Finalizable, Finalization, ForeignPtr, MutVar, Refusal};
+use tenure::{CallError, Finalizable, Finalization, ForeignPtr, MutVar, Refusal, Serial};
 
 use crate::support::{in_child, within};
 use crate::witness::{Log, OnDrop, reported_during};
@@ -317,5 +317,34 @@ fn thread_that_cannot_find_its_stack_still_tells_coroutines_apart() {
         };
         thread::scope(|scope| scope.spawn(start).join().unwrap()).finish();
         assert_eq!(log.take(), [Some(1); 2]);
+    });
+}
+
+#[test]
+fn a_suspended_call_keeps_its_family_to_itself() {
+    within(|| {
+        let log = Log::new();
+        // SAFETY: any thread may use a name.
+        let db = unsafe { Serial::new("db", log.recorder()) };
+        let inner = db.clone();
+        let task = Task::start(SMALL, move |pause| {
+            let body = || {
+                pause.now();
+                inner.call(|_| pause.now())
+            };
+            assert_eq!(inner.call(|db| db.reentrant(body)), Ok(Ok(())));
+        });
+        let other = db.clone();
+        let neighbour = move |_| assert_eq!(other.call(|_| ()), Err(CallError::Busy));
+        Task::start(SMALL, neighbour).finish();
+        assert_eq!(db.call(|_| ()), Err(CallError::Busy));
+        task.finish();
+
+        // One that has moved unlocks on its new thread, and closes what came due.
+        let inner = db.clone();
+        let task = Task::start(SMALL, move |pause| inner.call(|_| pause.now()).unwrap());
+        assert_eq!(db.finalize().unwrap(), Finalization::Deferred);
+        thread::spawn(move || task.finish()).join().unwrap();
+        assert_eq!(log.take(), ["db"]);
     });
 }

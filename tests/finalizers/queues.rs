@@ -233,23 +233,17 @@ fn value_that_outlives_its_thread_is_leaked_and_reported() {
 }
 
 #[test]
-fn parent_of_a_leaked_child_is_leaked_too() {
+fn what_outlives_its_local_queue_goes_back_to_its_thread() {
     let (log, local) = (Log::new(), LocalQueue::new());
     let parent = local.build("parent", log.recorder()).unwrap();
     let record = log.recorder();
-    let child = parent
-        .child("child", |name, _| record(name))
-        .unwrap()
-        .get_owned()
-        .unwrap();
-    let borrow = parent.get().unwrap();
+    let child = parent.child("child", |name, parent| parent.get().map(|_| record(name)));
+    let child = child.unwrap().get_owned().unwrap();
     drop(local);
-    assert_eq!(
-        on_another_thread(|| reported_during(|| drop(child))).len(),
-        1
-    );
-    assert_eq!(reported_during(|| drop(borrow)).len(), 1);
+    assert!(on_another_thread(|| reported_during(|| drop(child))).is_empty());
     assert!(log.take().is_empty());
+    LocalQueue::new().drain();
+    assert_eq!(log.take(), ["child", "parent"]);
 }
 
 #[test]

@@ -5,7 +5,10 @@ use std::env;
 use std::hint::black_box;
 use std::process::ExitCode;
 
-use tenure::{Arena, AtomicForeignPtr, Checks, ForeignPtr, Heap, Tenure};
+use tenure::{
+    Arena, AtomicForeignPtr, Checks, ForeignBuilder, ForeignPtr, Heap, Local, Resource, Serial,
+    Tenure,
+};
 
 const BLOCK: Layout = Layout::new::<[u64; 8]>();
 
@@ -26,6 +29,9 @@ const PATHS: &[Path] = &[
     ("handle-finalizer", handle_finalizer),
     ("handle-clone", handle_clone),
     ("handle-get", handle_get),
+    ("call-serial", call::<Serial<_>>),
+    ("call-local", call::<Local<_>>),
+    ("call-child", call_child),
     ("epoch-pin", epoch_pin),
     ("cell-load", cell_load),
     ("cell-store", cell_store),
@@ -137,6 +143,27 @@ fn handle_clone(count: usize) {
 fn handle_get(count: usize) {
     let handle = black_box(ForeignPtr::new(7));
     (0..count).for_each(|_| drop(black_box(handle.get().unwrap())));
+}
+
+fn resource<T: Resource<Raw = usize>>() -> ForeignPtr<T> {
+    // SAFETY: any thread may use a number.
+    black_box(unsafe { ForeignBuilder::new().build_resource(7, drop) }.unwrap())
+}
+
+#[inline(never)]
+fn call<T: Resource<Raw = usize>>(count: usize) {
+    let handle = resource::<T>();
+    (0..count).for_each(|_| _ = handle.call(|it| black_box(it.raw())).unwrap());
+}
+
+#[inline(never)]
+fn call_child(count: usize) {
+    let (parent, close) = (resource::<Serial<_>>(), |raw: usize| _ = black_box(raw));
+    for n in 0..count {
+        // SAFETY: any thread may use a number.
+        let child = parent.call(|it| unsafe { it.child::<Serial<_>, _>(n, close) });
+        drop(black_box(child.unwrap().unwrap()));
+    }
 }
 
 #[inline(never)]

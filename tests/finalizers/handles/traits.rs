@@ -52,6 +52,15 @@ assert_impl_all!(Queue: Send, Sync, Clone);
 assert_not_impl_any!(LocalQueue: Send, Sync);
 assert_impl_all!(ForeignPtr<ThreadBound<Rc<u8>>>: Send, Sync);
 assert_not_impl_any!(ThreadBound<u8>: Clone);
+assert_impl_all!(ForeignPtr<Shared<*mut u8>>: Send, Sync, UnwindSafe);
+assert_impl_all!(ForeignPtr<Serial<*mut u8>>: Send, Sync, UnwindSafe);
+assert_not_impl_any!(ForeignPtr<Local<u8>>: Send, Sync);
+assert_not_impl_any!(Weak<Local<u8>>: Send, Sync);
+assert_not_impl_any!(OwnedRef<Local<u8>>: Send, Sync);
+assert_not_impl_any!(Call<'static, Serial<u8>>: Send, Sync, Clone);
+assert_impl_all!(Lent<'static, [u8]>: Send, Sync, Clone);
+assert_not_impl_any!(Lent<'static, OnlySend>: Send, Sync);
+assert_impl_all!(Finalized: Future, Send, Sync, Unpin);
 assert_not_impl_any!(Object: Clone);
 assert_not_impl_any!(Ptr<u8>: Finalizable);
 assert_obj_safe!(Finalizable);
@@ -68,4 +77,10 @@ assert_errors!(
     Stale,
     BuildError
 );
-assert_errors!(Failure, FinalizeError, FinalizeAllError, WaitError);
+assert_errors!(
+    CallError,
+    Failure,
+    FinalizeError,
+    FinalizeAllError,
+    WaitError
+);

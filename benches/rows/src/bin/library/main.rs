@@ -8,6 +8,7 @@ mod cells;
 mod garbage;
 mod handles;
 mod heaps;
+mod resources;
 
 use tenure_rows::Request;
 
@@ -29,6 +30,11 @@ fn main() {
         "handle-clone" => handles::clone,
         "handle-get" => handles::get,
         "handle-batch" => handles::batch,
+        "call-serial" => resources::serial,
+        "call-local" => resources::local,
+        "call-loop" => resources::inside_a_call,
+        "call-child" => resources::child,
+        "call-step" => resources::step,
         "cell-load" => cells::load,
         "cell-load-full" => cells::load_full,
         "cell-store" => cells::store,
