@@ -88,6 +88,8 @@ impl Guarded {
     /// Gives a newly dressed block to its user.
     pub(crate) fn hand_out(self) -> NonNull<u8> {
         if checker::is_running() {
+            // A block that has never been free has no link yet, and the check for a double free reads it.
+            self.fill(0..HEADER.start, 0);
             sanitizer::allocated(self.addresses(self.contents()));
         }
         self.user_start()
