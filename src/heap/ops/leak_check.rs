@@ -13,9 +13,9 @@ extern "C" fn at_load() {
 }
 
 extern "C" fn search() {
-    for heap in HEAPS.iter().filter(|heap| heap.try_pin()) {
+    for heap in HEAPS.iter().filter(|heap| heap.refs.try_pin()) {
         // std may keep a buffer in a heap that served it, and retired blocks are not lost.
-        let is_excused = heap.has_served_global() || heap.has_retired();
+        let is_excused = heap.has_served_global() || heap.refs.has_retired();
         let stats = stats::of(heap);
         if heap.stage() == Stage::Orphaned && stats.live_blocks > 0 && !is_excused {
             let (name, blocks) = (heap.config().name, stats.live_blocks);
