@@ -52,6 +52,7 @@ pub fn model(body: impl Fn() + Send + Sync + 'static) {
 
 fn drain() {
     loop {
+        crate::object::own::catch_up();
         if let Err(stalled) = epoch::barrier(Duration::MAX) {
             panic!("tenure: the model ended with a thread still pinned or finalizing: {stalled}");
         }

@@ -3,7 +3,6 @@
 use core::alloc::Layout;
 use core::marker::PhantomData;
 use core::mem::{self, ManuallyDrop};
-use core::panic::Location;
 use core::ptr::NonNull;
 use std::sync::Arc;
 
@@ -169,45 +168,23 @@ impl<P: Payload> Draft<P> {
             }),
         ];
         let count = plan.parents + seats.iter().flatten().count();
-        // SAFETY: a handle is alive, the block has room for the seats, and each tie keeps its roster.
-        unsafe {
-            let mut draft = Self::with_seats(heap, tail, plan, count)?;
-            for (roster, tie) in seats.into_iter().flatten() {
-                draft.add_seat(Some(roster), tie);
-            }
-            Ok(draft)
-        }
-    }
-
-    /// Leaves room for `count` seats, and takes none.
-    ///
-    /// # Safety
-    ///
-    /// A handle of `heap` is alive.
-    #[inline(always)]
-    #[track_caller]
-    pub(super) unsafe fn with_seats(
-        heap: &'static HeapCore,
-        tail: usize,
-        plan: &Plan<'_>,
-        count: usize,
-    ) -> Result<Self, AllocError> {
-        let (layout, offset) =
-            layout_of::<P>(count * size_of::<Seat>() + size_of::<Extras>(), tail)?;
-        // SAFETY: a handle is alive, and the layout has room for all that is written.
+        let (layout, offset) = layout_of::<P>(Extras::size_with(count), tail)?;
+        // SAFETY: a handle is alive, the layout has room for all that is written, and each tie
+        // keeps its roster.
         unsafe {
             let block = heap.alloc_object(layout)?;
             let header = block.add(offset);
             header.cast::<Extras>().sub(1).write(Extras {
-                block,
                 label: plan.label,
-                location: Location::caller(),
                 queue: ManuallyDrop::new(plan.queue.cloned()),
-                owner: ManuallyDrop::new(plan.owner.clone()),
-                seats: 0,
                 is_tied: P::IS_MEMBER || plan.is_tied(),
+                ..Extras::new(block, plan.owner.clone())
             });
-            Ok(Self::at(header.cast(), true, Home::none()))
+            let mut draft = Self::at(header.cast(), true, Home::none());
+            for (roster, tie) in seats.into_iter().flatten() {
+                draft.add_seat(Some(roster), tie);
+            }
+            Ok(draft)
         }
     }
 
@@ -246,13 +223,6 @@ impl<P: Payload> Draft<P> {
             }
             Object::first(object)
         }
-    }
-
-    /// Like [`Self::publish`], for an object whose seats are in no roster.
-    #[inline]
-    pub(super) unsafe fn publish_unlisted(self) -> Object {
-        // SAFETY: the object is complete, and its header counts this handle.
-        unsafe { Object::first(ManuallyDrop::new(self).object) }
     }
 
     /// Publishes an object that is borrowed from the start, so that no closer can end it yet.

@@ -42,6 +42,27 @@ pub(super) struct Extras {
     pub(super) is_tied: bool,
 }
 
+impl Extras {
+    /// Those of a tied object with no label, no queue and no seat yet.
+    #[inline]
+    #[track_caller]
+    pub(super) fn new(block: NonNull<u8>, owner: Option<Arc<QueueCore>>) -> Self {
+        Self {
+            block,
+            label: None,
+            location: Location::caller(),
+            queue: ManuallyDrop::new(None),
+            owner: ManuallyDrop::new(owner),
+            seats: 0,
+            is_tied: true,
+        }
+    }
+
+    pub(super) const fn size_with(seats: usize) -> usize {
+        seats * size_of::<Seat>() + size_of::<Self>()
+    }
+}
+
 impl Raw {
     pub(super) fn is_tied(self) -> bool {
         self.extras().is_some_and(|extras| extras.is_tied)

@@ -17,7 +17,7 @@ use super::error::Closed;
 use super::header::{Header, Raw};
 use super::queue::own;
 use super::state::{Phase, State};
-use super::{audit, close, resource, teardown};
+use super::{audit, close, teardown};
 use crate::os::abort_with;
 
 /// The part of a handle that does not depend on its value's type.
@@ -291,7 +291,9 @@ unsafe fn after_release(object: Raw, counts: State, before: State) {
         if before.is_only(counts) && teardown::try_end_plain(object) {
             return;
         }
-        if before.is_only(counts | State::TIED) && resource::try_end_alone(object) {
+        if before.is_only(counts | State::TIED)
+            && (object.header().vtable.try_end_lone).is_some_and(|try_end| try_end(object))
+        {
             return;
         }
         if !before.has(State::CLOSED) {

@@ -8,7 +8,7 @@ use super::extras::Extras;
 use super::failure::Caught;
 use super::job::{Job, Step};
 use super::registry::Registry;
-use super::resource::Member;
+use super::resource::{self, Member};
 use super::state::{AtomicState, State};
 use super::{audit, teardown};
 use crate::heap::{self, Home};
@@ -47,6 +47,8 @@ pub(crate) trait Payload: Sized {
 pub(super) struct VTable {
     pub(super) finalize: Option<unsafe fn(Raw, bool) -> Option<Caught>>,
     pub(super) on_close: unsafe fn(Raw),
+    /// The short cut for a lone child that nobody else can reach.
+    pub(super) try_end_lone: Option<unsafe fn(Raw) -> bool>,
     pub(super) type_name: fn() -> &'static str,
     pub(super) is_bytes: bool,
     is_member: bool,
@@ -62,6 +64,11 @@ impl<P: Payload> VTableOf<P> {
         ..*Self::BARE
     };
 
+    pub(super) const LONE_CHILD: &'static VTable = &VTable {
+        try_end_lone: Some(resource::try_end_lone::<P>),
+        ..*Self::WITH_EXTRAS
+    };
+
     pub(super) const BARE: &'static VTable = &VTable {
         finalize: if P::IS_INERT {
             None
@@ -69,6 +76,7 @@ impl<P: Payload> VTableOf<P> {
             Some(Self::finalize)
         },
         on_close: Self::on_close,
+        try_end_lone: None,
         type_name: P::type_name,
         is_bytes: P::IS_BYTES,
         is_member: P::IS_MEMBER,
@@ -246,14 +254,19 @@ impl Raw {
     /// The object has no flag but `VIEWED`, and nothing uses it again.
     #[inline(always)]
     pub(super) unsafe fn free_plain(self) {
+        // SAFETY: such an object starts its block.
+        unsafe { self.free_to_home(self.0.cast()) };
+    }
+
+    /// # Safety
+    ///
+    /// `block` is the object's, and nothing uses either again. The object has been no job, has
+    /// had no `Family`, and has no share in a monitor.
+    #[inline(always)]
+    pub(super) unsafe fn free_to_home(self, block: NonNull<u8>) {
         audit::note_freed(self);
         let link = self.header().link.load(Relaxed).cast::<u8>();
-        // SAFETY: such an object starts its block, and has been no parent and no job.
-        unsafe {
-            heap::free_object_to(
-                self.0.cast(),
-                Home::from_raw(link.wrapping_sub(Header::HOME)),
-            )
-        };
+        // SAFETY: the link of such an object is still its home.
+        unsafe { heap::free_object_to(block, Home::from_raw(link.wrapping_sub(Header::HOME))) };
     }
 }

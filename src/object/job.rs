@@ -163,6 +163,12 @@ impl Mailbox {
         self.0.is_empty()
     }
 
+    /// Whether it is empty and not shut, which is quicker to tell than the first alone.
+    #[inline]
+    pub(super) fn is_new(&self) -> bool {
+        self.0.is_new()
+    }
+
     /// Takes every job, newest on top. Must not race with [`shut`](Self::shut).
     pub(super) fn take(&self) -> JobStack {
         JobStack(NonNull::new(self.0.take()).map(Job))

@@ -46,6 +46,12 @@ impl<T> Stack<T> {
         top.is_null() || top.addr() & CLOSED != 0
     }
 
+    /// Whether it is empty and not closed.
+    #[inline]
+    pub(crate) fn is_new(&self) -> bool {
+        self.0.load(Relaxed).is_null()
+    }
+
     /// Takes every node, and returns the newest, or null. It must not race with `close`.
     #[inline]
     pub(crate) fn take(&self) -> *mut T {

@@ -96,7 +96,7 @@ impl<'a, T: Resource> Call<'a, T> {
         raw: C::Raw,
         close: impl FnOnce(C::Raw) -> X + 'static,
     ) -> Result<ForeignPtr<C>, AllocError> {
-        let payload = Open::<C, _>::new(raw, close);
+        let payload = || Open::<C, _>::new(raw, close);
         // SAFETY: the conditions are our own, and the payload is an `Open`.
         unsafe { Ok(handle_of(self.entered.child(T::RULE, C::RULE, payload)?)) }
     }

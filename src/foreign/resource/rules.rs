@@ -63,6 +63,7 @@ impl<T: Resource, F: FnOnce(T::Raw) -> R, R: FinalizerResult> Payload for Open<T
         type_name::<T>()
     }
 
+    #[inline]
     unsafe fn finalize(this: NonNull<Self>, moved_out: bool) -> Option<Caught> {
         // SAFETY: both are there, and the closure is not used again.
         let (raw, Packed(close)) = unsafe {

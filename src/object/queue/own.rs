@@ -49,7 +49,7 @@ fn create() {
 #[inline(always)]
 pub(crate) fn catch_up() {
     // SAFETY: the word's share stays until the thread's exit hook has finished.
-    if unsafe { share::get().as_ref() }.is_some_and(|queue| !queue.mailbox.is_empty()) {
+    if unsafe { share::get().as_ref() }.is_some_and(|queue| !queue.mailbox.is_new()) {
         drain();
     }
 }

@@ -7,12 +7,11 @@ use core::ptr;
 use std::sync::Arc;
 
 use super::monitor::Monitor;
-use crate::object::failure::FinalizeError;
 use crate::object::header::Raw;
 use crate::object::job::{Job, JobStack, Step};
 use crate::object::queue::QueueCore;
-use crate::object::teardown::{self, has_postponed, may_run_now, postponing, try_postponing};
-use crate::object::{Caught, close, wait};
+use crate::object::teardown::{self, has_postponed, may_run_now, postponing};
+use crate::object::{close, wait};
 
 /// The right to take a job's step here. It holds the object's monitor, if there is one.
 #[must_use]
@@ -125,7 +124,7 @@ pub(super) fn unlock(monitor: &Monitor) {
 }
 
 /// The caller is postponing if finalizers `may_run`.
-fn unlock_parts<'a>(parts: impl DoubleEndedIterator<Item = &'a Monitor>, may_run: bool) {
+pub(super) fn unlock_parts<'a>(parts: impl DoubleEndedIterator<Item = &'a Monitor>, may_run: bool) {
     let mut others = JobStack::new();
     for part in parts.rev() {
         while let Err(due) = part.unlock_or_take_due() {
@@ -170,55 +169,4 @@ unsafe fn run_as_holder(job: Job) {
             false => _ = teardown::take_step(complete, None),
         }
     }
-}
-
-/// Ends a child that is known only to its parent's list, without writing to its header.
-/// Returns false, having done nothing, unless it can be closed here and now.
-///
-/// # Safety
-///
-/// The object has no handle and no mark but `VIEWED`, and the caller has both its claims.
-#[inline]
-pub(in crate::object) unsafe fn try_end_alone(object: Raw) -> bool {
-    let Some(monitor) = object.monitor() else {
-        return false;
-    };
-    // SAFETY: nobody else can finalize the object, or free it.
-    unsafe {
-        let is_simple = matches!(object.seats(), [seat] if seat.roster.is_none())
-            && object.owner().is_none_or(|owner| owner.is_this_threads());
-        let end = || {
-            object.release_ties();
-            object.free(object.block());
-        };
-        let close = || {
-            (is_simple && monitor.try_lock()).then_some(())?;
-            let finalize = object.header().vtable.finalize.unwrap_unchecked();
-            if let Some(caught) = finalize(object, false) {
-                report(object, caught);
-            }
-            object.leave_parents();
-            if !monitor.try_unlock() {
-                unlock_parts(monitor.parts(), true);
-            }
-            Some((!has_postponed()).then(end))
-        };
-        match try_postponing(close) {
-            None => return false,
-            Some(None) => postponing(end),
-            Some(Some(())) => {}
-        }
-    }
-    true
-}
-
-/// # Safety
-///
-/// The caller is finalizing the object.
-#[cold]
-unsafe fn report(object: Raw, caught: Caught) {
-    let mut errors = FinalizeError::new(None);
-    errors.push(caught, None, object.type_name());
-    // SAFETY: the condition is our own.
-    unsafe { wait::deliver(object, errors, None) };
 }

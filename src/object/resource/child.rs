@@ -3,6 +3,7 @@
 use core::iter;
 
 use super::call::{Entered, Rule};
+use super::lone::LoneBlock;
 use super::member::Member;
 use super::monitor::Sharing;
 use crate::heap::{self, AllocError, HeapCore};
@@ -35,7 +36,8 @@ impl Rule {
 
 impl Entered<'_> {
     /// Makes a resource with the rule `child`, in the default heap. A failure finalizes the payload.
-    /// If a parent has been closed meanwhile, so is the result.
+    /// If a parent has been closed meanwhile, so is the result. The payload is made last, so that
+    /// it goes straight into its block.
     ///
     /// # Safety
     ///
@@ -44,6 +46,40 @@ impl Entered<'_> {
     #[inline]
     #[track_caller]
     pub(crate) unsafe fn child<P: Payload>(
+        self,
+        parent: Rule,
+        child: Rule,
+        payload: impl FnOnce() -> P,
+    ) -> Result<Object, AllocError> {
+        // A `Local` child closes with a `Local` parent, and so needs no seat with its owner.
+        let is_lone = parent != Rule::Shared
+            && (child != Rule::Local || parent == Rule::Local)
+            && self.partner.is_none();
+        // SAFETY: the default heap's handle is alive, and the other conditions are our own.
+        unsafe {
+            let block = is_lone.then(|| LoneBlock::<P>::alloc()).flatten();
+            match block {
+                Some(block) => Ok(self.born(block.fill(self, child == Rule::Local, payload()))),
+                None => self.any_child(parent, child, payload()),
+            }
+        }
+    }
+
+    /// Closes a new child if a parent's closer may have missed it.
+    #[inline(always)]
+    fn born(self, child: Object) -> Object {
+        if self.object.is_closed() || self.partner.is_some_and(|(other, _)| other.is_closed()) {
+            child.close(None);
+        }
+        child
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::child`].
+    #[inline(never)]
+    #[track_caller]
+    unsafe fn any_child<P: Payload>(
         self,
         parent: Rule,
         child: Rule,
@@ -58,7 +94,7 @@ impl Entered<'_> {
         unsafe {
             if parent != Rule::Shared {
                 plan.ends_with_owner &= parent != Rule::Local;
-                return self.listed_child(heap, &plan, payload);
+                return Ok(self.born(self.listed_child(heap, &plan, payload)?));
             }
             match Object::assemble(heap, plan, iter::once(Some(self.hold())), payload, None)? {
                 (_, Some(Refusal::Alloc(error))) => Err(error),
@@ -72,7 +108,6 @@ impl Entered<'_> {
     /// # Safety
     ///
     /// As for [`Self::child`], and a handle of `heap` is alive.
-    #[inline(always)]
     #[track_caller]
     unsafe fn listed_child<P: Payload>(
         self,
@@ -80,15 +115,10 @@ impl Entered<'_> {
         plan: &Plan<'_>,
         payload: P,
     ) -> Result<Object, AllocError> {
-        let is_unlisted = plan.parents == 1 && !plan.ends_with_owner && !heap.is_tracked();
         // SAFETY: the plan leaves room for the parents, whose monitors we hold. The object is in
         // their lists before a closer that finds it in a roster can get its monitor.
         unsafe {
-            let drafted = match is_unlisted {
-                true => Draft::<P>::with_seats(heap, 0, plan, 1),
-                false => Draft::with_extras(heap, 0, plan),
-            };
-            let mut draft = match drafted {
+            let mut draft = match Draft::<P>::with_extras(heap, 0, plan) {
                 Ok(draft) => draft,
                 Err(error) => {
                     discard(payload, None);
@@ -97,24 +127,16 @@ impl Entered<'_> {
             };
             draft.payload().write(payload);
             let member = draft.payload().cast::<Member>().as_mut();
-            let mut is_orphan = self.object.is_closed();
             draft.add_seat(None, Tie::Parent(self.hold()));
             if let Some((object, joined)) = self.partner {
                 let partner = Self { object, ..self };
-                is_orphan |= object.is_closed();
                 draft.add_seat(None, Tie::Parent(partner.hold()));
                 member.own_monitor(joined.share());
             } else {
                 member.inherit_monitor(self.object.raw().monitor().unwrap_unchecked());
             }
-            let object = match is_unlisted {
-                true => draft.publish_unlisted(),
-                false => draft.publish(),
-            };
+            let object = draft.publish();
             object.raw().join_parents();
-            if is_orphan {
-                object.close(None);
-            }
             Ok(object)
         }
     }

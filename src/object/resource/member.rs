@@ -18,7 +18,7 @@ pub(crate) struct Member {
     /// Whether `monitor` is a share. Until a child ends, its parent's will do.
     has_share: plain::AtomicBool,
     /// The children that calls made under the monitor, which guards the list.
-    children: SeatList,
+    pub(super) children: SeatList,
     pub(in crate::object) callbacks: Roster,
     /// The next job after this object's `CloseChildren`.
     pub(in crate::object) link: AtomicPtr<()>,

@@ -14,11 +14,13 @@ mod admission;
 mod call;
 pub(crate) mod callback;
 mod child;
+mod lone;
 mod member;
 mod monitor;
 pub(crate) mod panics;
 
-pub(super) use admission::{admit, try_end_alone};
+pub(super) use admission::admit;
 pub(crate) use call::{Entered, Rule};
+pub(super) use lone::try_end as try_end_lone;
 pub(crate) use member::Member;
 pub(crate) use monitor::Sharing;

@@ -13,7 +13,9 @@ mod stack_map;
 use core::sync::atomic::Ordering::Relaxed;
 
 pub(crate) use defer::defer;
-use nesting::{Level, MAX_DEPTH, Position, ShallowLevel};
+use nesting::{
+    Level, MAX_DEPTH, Position, ShallowLevel, enter_at_limit, has_own_jobs, leave_limit,
+};
 pub(crate) use nesting::{coroutine_mark, is_inside, is_on_coroutine_below};
 pub(crate) use stack_map::StackMap;
 
@@ -145,12 +147,30 @@ pub(crate) fn postponing<R>(body: impl FnOnce() -> R) -> R {
     body()
 }
 
-/// Like [`postponing`], where a finalizer may start. Elsewhere it gives `None`.
-#[inline]
-pub(super) fn try_postponing<R>(body: impl FnOnce() -> Option<R>) -> Option<R> {
-    let position = Scope::current().is_normal().then(Position::current)?;
-    let _nested = (!position.is_at_limit()).then(|| Nested(position.descend(MAX_DEPTH)))?;
-    body()
+/// Like [`postponing`], at little cost. It gives `None` in a scope, on a coroutine, and deep in
+/// other finalizations.
+#[inline(always)]
+pub(super) fn try_postpone() -> Option<Postponing> {
+    (Scope::current().is_normal() && enter_at_limit()).then(|| Postponing(()))
+}
+
+/// Runs what has been postponed when it is dropped.
+pub(super) struct Postponing(());
+
+impl Postponing {
+    #[inline(always)]
+    pub(super) fn is_idle(&self) -> bool {
+        !has_own_jobs()
+    }
+}
+
+impl Drop for Postponing {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if let Some(postponed) = leave_limit() {
+            run_all(postponed);
+        }
+    }
 }
 
 /// Whether jobs wait for the innermost [`postponing`] to end.

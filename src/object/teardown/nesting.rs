@@ -86,6 +86,11 @@ fn add_own_depth(levels: isize) {
     depth::set(depth::get().wrapping_byte_offset(levels));
 }
 
+#[inline(always)]
+pub(super) fn has_own_jobs() -> bool {
+    !postponed::get().is_null()
+}
+
 #[inline]
 fn take_own_jobs() -> JobStack {
     let jobs = postponed::get();
@@ -208,7 +213,7 @@ impl Position {
     #[inline]
     pub(super) fn has_postponed(&self) -> bool {
         match self.within {
-            Place::Thread => !postponed::get().is_null(),
+            Place::Thread => has_own_jobs(),
             Place::Coroutine { mark } => LEVELS.change(mark, |entry| {
                 entry.is_some_and(|entry| !entry.postponed.is_empty())
             }),
@@ -321,6 +326,25 @@ impl Drop for ShallowLevel {
     fn drop(&mut self) {
         add_own_depth(-1);
     }
+}
+
+/// Goes down to the limit, if the running code is short of it on a stack known as the thread's own.
+#[inline(always)]
+pub(super) fn enter_at_limit() -> bool {
+    let (here, depth) = (stack::pointer(), own_depth());
+    let may_enter = is_known_as_own(here) && depth < MAX_DEPTH;
+    if may_enter {
+        depth::set(ptr::without_provenance((depth + MAX_DEPTH) as usize));
+    }
+    may_enter
+}
+
+/// Undoes [`enter_at_limit`], and returns the jobs that have waited, newest on top.
+#[inline(always)]
+pub(super) fn leave_limit() -> Option<JobStack> {
+    let has_jobs = has_own_jobs();
+    add_own_depth(-MAX_DEPTH);
+    has_jobs.then(take_own_jobs)
 }
 
 #[cfg(all(test, not(tenure_model)))]
