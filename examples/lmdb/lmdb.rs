@@ -60,9 +60,6 @@ fn bytes(val: MDB_val) -> *const [u8] {
     ptr::slice_from_raw_parts(val.mv_data.cast(), val.mv_size)
 }
 
-/// Bytes in LMDB's map. They keep their snapshot, and so its environment, open.
-pub type Value<'a> = Lent<'a, [u8]>;
-
 /// An environment. It closes once its clones, transactions, cursors and values have all gone.
 #[derive(Clone)]
 pub struct Env(ForeignPtr<Shared<*mut MDB_env>>, MDB_dbi);
@@ -149,6 +146,7 @@ impl Env {
     /// Waits for another thread's write to end. A thread that has a `WriteTxn` already, of any
     /// environment, gets `Busy`, because it could wait forever.
     pub fn write(&self) -> Result<WriteTxn> {
+        // Each thread's `WriteTxn` has the only clone of this.
         thread_local!(static TURN: Rc<()> = Rc::default());
         let turn = TURN.with(|turn| (Rc::strong_count(turn) == 1).then(|| Rc::clone(turn)));
         Ok(WriteTxn(turn.ok_or(Busy)?, self.begin(0)?, self.1))
@@ -169,8 +167,8 @@ impl Env {
 pub struct ReadTxn(ForeignPtr<Serial<*mut MDB_txn>>, MDB_dbi);
 
 impl ReadTxn {
-    /// The value of `key`, with no copy. It may outlive this handle.
-    pub fn get(&self, key: &[u8]) -> Result<Option<Value<'static>>> {
+    /// The value of `key`, with no copy. It keeps the snapshot open, and may outlive this handle.
+    pub fn get(&self, key: &[u8]) -> Result<Option<Lent<'static, [u8]>>> {
         let mut value = val(&[]);
         // SAFETY: LMDB only reads the key, and fills `value` from this snapshot.
         self.0.call(|txn| unsafe {
@@ -180,7 +178,7 @@ impl ReadTxn {
     }
 
     /// Like [`get`](Self::get), but the compiler keeps the value from outliving this handle.
-    pub fn get_ref(&self, key: &[u8]) -> Result<Option<Value<'_>>> {
+    pub fn get_ref(&self, key: &[u8]) -> Result<Option<Lent<'_, [u8]>>> {
         self.get(key)
     }
 
@@ -200,7 +198,7 @@ pub struct Cursor(ForeignPtr<Serial<*mut MDB_cursor>>);
 
 impl Cursor {
     /// The next key and its value, in the order of the keys.
-    pub fn next(&mut self) -> Result<Option<[Value<'static>; 2]>> {
+    pub fn next(&mut self) -> Result<Option<[Lent<'static, [u8]>; 2]>> {
         let (mut key, mut value) = (val(&[]), val(&[]));
         // SAFETY: LMDB fills both from the snapshot, which the cursor keeps open.
         self.0.call(|cursor| unsafe {
@@ -211,13 +209,8 @@ impl Cursor {
 }
 
 /// The one write in progress. Its thread holds LMDB's mutex, so it is not `Send`. A drop aborts it.
-///
-/// The `Rc` marks its thread as a writer.
-pub struct WriteTxn(
-    #[expect(dead_code)] Rc<()>,
-    ForeignPtr<Local<*mut MDB_txn>>,
-    MDB_dbi,
-);
+#[expect(dead_code, reason = "the `Rc` is only counted")]
+pub struct WriteTxn(Rc<()>, ForeignPtr<Local<*mut MDB_txn>>, MDB_dbi);
 
 impl WriteTxn {
     pub fn put(&mut self, key: &[u8], value: &[u8]) -> Result<()> {

@@ -9,13 +9,12 @@ use lmdb_master_sys::{MDB_BAD_VALSIZE, MDB_INVALID, MDB_MAP_FULL};
 use static_assertions::{assert_impl_all, assert_not_impl_any};
 use tenure::{CallError, Finalization, Queue};
 
-use crate::lmdb::{Cursor, Env, Error, ReadTxn, Value, WriteTxn};
+use crate::lmdb::{Cursor, Env, Error, ReadTxn, WriteTxn};
 use crate::{Result, Scratch};
 
 assert_impl_all!(Env: Send, Sync);
 assert_impl_all!(ReadTxn: Send, Sync);
 assert_impl_all!(Cursor: Send);
-assert_impl_all!(Value<'static>: Send, Sync);
 assert_not_impl_any!(WriteTxn: Send, Sync);
 
 const SIZE: usize = 1 << 20;
