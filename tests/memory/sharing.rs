@@ -1,5 +1,6 @@
 //! What one thread has freed or cached serves every other.
 
+use std::alloc::Layout;
 use std::thread;
 
 use fastrand::Rng;
@@ -7,7 +8,7 @@ use tenure::{Growth, Heap, Queue, realtime};
 
 use crate::blocks::*;
 use crate::bystanders::then_sleep;
-use crate::support::within;
+use crate::support::{in_child, within};
 
 fn limited(bytes: usize) -> Heap {
     Heap::builder().limit(bytes).build().unwrap()
@@ -95,6 +96,46 @@ fn the_caches_and_growth_steps_of_inner_heaps_serve_the_outer_one_and_each_other
     let _slack = leave_slack();
     outer.trim();
     assert_eq!(outer.stats().held_bytes, 0);
+}
+
+/// Each request takes exactly the room that the tenant has left, so only the outer heap is in its way.
+#[test]
+fn a_tenant_that_fills_its_own_limit_gets_what_a_neighbour_has_cached() {
+    within(|| {
+        let beside_a_cache = |limit: usize, request: &dyn Fn(&Heap, &dyn Fn())| {
+            let outer = limited(2 * MIB);
+            let neighbour = inside(&outer);
+            let tenant = Heap::builder().within(&outer).limit(limit).build().unwrap();
+            let _ballast = Block::new(&outer, 2 * MIB - limit);
+            request(&tenant, &|| {
+                drop(Block::new(&neighbour, 500));
+                assert!(neighbour.stats().held_bytes > 0);
+            });
+        };
+        for (size, align) in [(SLICE, 1), (MIB, 1), (MIB - KIB, 4 * KIB), (SLICE, MIB)] {
+            let layout = Layout::from_size_align(size, align).unwrap();
+            beside_a_cache(size.next_multiple_of(SLICE), &|tenant, leave_a_cache| {
+                leave_a_cache();
+                Block::try_new(tenant, layout).expect("the tenant is empty");
+            });
+        }
+    });
+}
+
+/// Growing past a megabyte gives a block a mapping with headroom, which the limits have counted already.
+#[test]
+fn a_block_that_grows_to_its_tenants_limit_gets_what_a_neighbour_has_cached() {
+    in_child(|| {
+        let outer = limited(4 * MIB);
+        let neighbour = inside(&outer);
+        let tenant = Heap::builder().within(&outer).limit(4 * MIB);
+        let tenant = tenant.build().unwrap();
+        let mut block = Block::new(&tenant, MIB);
+        block.resize(bytes(MIB + SLICE)).unwrap();
+        assert!(tenant.stats().held_bytes > block.usable_size());
+        drop(Block::new(&neighbour, 500));
+        block.resize(bytes(4 * MIB)).unwrap();
+    });
 }
 
 #[test]

@@ -61,8 +61,7 @@ pub(super) unsafe fn alloc(
     loop {
         match serve(heap, size, layout, request) {
             Ok(served) => return Ok(hand_over(heap, served, layout, request)),
-            Err(error)
-                if relief.helps(heap, (size + layout.align()).next_multiple_of(SLICE), error) => {}
+            Err(error) if relief.helps(heap, size.max(1).next_multiple_of(SLICE), error) => {}
             Err(error) => return Err(refuse(heap, error.cause())),
         }
     }

@@ -95,7 +95,8 @@ unsafe fn grow_page(page: &'static Page, need: Need) -> Option<NonNull<u8>> {
     // SAFETY: the caller's conditions are the same, and the new bytes are the block's.
     unsafe {
         let attempt = || resize::grow(page, need);
-        (with_relief(page.heap(), need.slices * SLICE - had, attempt).ok()?).then_some(())?;
+        let more = need.slices.saturating_sub(page.slices()) * SLICE;
+        (with_relief(page.heap(), more, attempt).ok()?).then_some(())?;
         Some(prepare_from(page, had))
     }
 }

@@ -24,8 +24,10 @@ impl Relief {
         Self(ROUNDS)
     }
 
-    /// After an attempt that needed about `bytes` more has failed, makes what room it can.
-    /// Returns whether to try again.
+    /// After an attempt has failed, makes what room it can. Returns whether to try again.
+    ///
+    /// `bytes` is exactly the least that the attempt would have charged. With more, an inner heap
+    /// that has just enough room would pass for the one in the way.
     #[cold]
     pub(crate) fn helps(
         &mut self,
