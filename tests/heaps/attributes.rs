@@ -88,6 +88,25 @@ fn no_later_thread_inherits_an_unshared_heap() {
     assert_eq!(refused.unwrap_err().cause(), AllocCause::WrongThread);
 }
 
+/// A thread that exits leaves its cache in a heap that has a limit.
+#[test]
+fn no_later_thread_inherits_the_cache_of_an_unshared_heap() {
+    within(|| {
+        let build = || {
+            let heap = Heap::builder().shared(false).limit(64 * MIB);
+            let heap = heap.build().unwrap();
+            let blocks = many(&heap, 10, 8);
+            (heap, blocks)
+        };
+        tenure::prepare_thread();
+        let (heap, blocks) = thread::spawn(build).join().unwrap();
+        drop(blocks);
+        let refused = heap.alloc(bytes(8));
+        assert_eq!(refused.unwrap_err().cause(), AllocCause::WrongThread);
+        assert_empty_and_valid(&heap);
+    });
+}
+
 #[test]
 fn realloc_on_another_thread_leaves_an_unshared_heap() {
     let heap = Heap::builder().shared(false).build().unwrap();

@@ -72,8 +72,9 @@ impl LaneGuard {
             return None;
         }
         let (thread, slot) = (Thread::at_rest().or_else(register)?, heap.slot());
-        let parked =
-            (heap.lanes.last_parked.get()).filter(|lane| lane.owner.load(Relaxed) == PARKED);
+        // The fast path would serve any thread from the bins of an unshared heap's lane.
+        let parked = (heap.lanes.last_parked.get())
+            .filter(|lane| lane.owner.load(Relaxed) == PARKED && heap.admits_thread());
         // Under full checks, a leased page is what keeps a freed block in sight.
         let is_eager = access == Access::Handle
             && (heap.lanes.newest.load(Relaxed).is_null() || heap.config().checks == Checks::Full);
