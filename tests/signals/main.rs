@@ -22,6 +22,8 @@ mod every_step;
 mod every_step_beside_sleepers;
 #[cfg(target_arch = "x86_64")]
 mod every_step_of_handles;
+#[cfg(target_arch = "x86_64")]
+mod every_step_until_exit;
 mod first_call;
 mod no_system_calls;
 mod routing;

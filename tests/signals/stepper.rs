@@ -85,8 +85,9 @@ fn set_trap_flag() {
     unsafe { asm!("pushfq", "or qword ptr [rsp], {}", "popfq", const TRAP_FLAG) };
 }
 
+/// Ends the steps early. [`finish`] must still follow.
 #[inline(always)]
-fn clear_trap_flag() {
+pub fn clear_trap_flag() {
     // SAFETY: this changes only the trap flag.
     unsafe { asm!("pushfq", "and qword ptr [rsp], {}", "popfq", const !TRAP_FLAG) };
 }

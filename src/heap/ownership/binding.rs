@@ -81,7 +81,13 @@ impl LaneGuard {
         if !is_eager && parked.is_none() && !thread.count_cold_call(slot) {
             return None;
         }
-        evict(thread, thread.lane_in(slot));
+        // Until the thread is busy, a handler may bind a lane in the slot.
+        let _ = thread.enter(&NO_LANE);
+        let lane = thread.lane_in(slot);
+        if lane.id.get() == heap.id() && thread.enter(lane) {
+            return Some(Self { lane, thread });
+        }
+        evict(thread, lane);
         let adopted = parked.filter(|lane| ticket::try_adopt(lane));
         let Some(lane) = adopted.or_else(|| roster::new_lane(heap)) else {
             thread.leave();

@@ -187,7 +187,7 @@ impl Thread {
         likely::set(lane);
     }
 
-    /// Marks the thread, which is at rest, as busy. Returns whether it may use the lane until [`Self::leave`].
+    /// Marks the thread, which is in no other lane, as busy. Returns whether it may use the lane until [`Self::leave`].
     #[cfg_attr(tenure_optimized, inline(always))]
     #[must_use]
     pub(crate) fn enter(&self, lane: &Lane) -> bool {
