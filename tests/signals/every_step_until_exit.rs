@@ -1,25 +1,32 @@
 //! A handler at each instruction, and what the thread's exit then leaves behind.
 
 use std::ffi::c_void;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 use std::{ptr, thread};
 
 use tenure::Heap;
 
 use crate::blocks::*;
+use crate::process::refuse_barriers;
 use crate::stepper;
 use crate::support::in_child;
 
 static HEAP: OnceLock<Heap> = OnceLock::new();
+static INNER: Mutex<Option<Heap>> = Mutex::new(None);
 
 fn heap() -> &'static Heap {
     HEAP.get().unwrap()
+}
+
+fn drop_the_inner_heap() {
+    drop(INNER.lock().unwrap().take());
 }
 
 /// Runs `body`, which starts the steps, on a thread. Once that has exited, [`heap`] must hold nothing.
 fn assert_exit_leaves_nothing(body: fn()) {
     extern "C" fn check(_: *mut c_void) {
         stepper::finish(|| {
+            drop_the_inner_heap();
             // Unlike `stats`, this releases no lane.
             let shown = format!("{:?}", heap());
             assert!(shown.contains("held_bytes: 0,"), "{shown}");
@@ -34,6 +41,8 @@ fn assert_exit_leaves_nothing(body: fn()) {
             assert_eq!(libc::pthread_setspecific(key, ptr::dangling()), 0);
         }
         tenure::prepare_thread();
+        // The paths are long, and the gaps that matter are short.
+        stepper::limit_stride(24);
         body();
     };
     thread::spawn(run).join().unwrap();
@@ -53,6 +62,23 @@ fn a_lane_that_a_handler_gets_first_is_released_too() {
             stepper::start(use_the_heap);
             use_the_heap();
             stepper::clear_trap_flag();
+        });
+    });
+}
+
+#[test]
+fn a_heap_that_loses_its_last_handle_during_an_exit_ends_without_a_barrier() {
+    in_child(|| {
+        refuse_barriers();
+        HEAP.set(Heap::builder().limit(MIB).build().unwrap())
+            .unwrap();
+        assert_exit_leaves_nothing(|| {
+            let inner = Heap::builder().within(heap()).build().unwrap();
+            drop(Block::new(&inner, 100));
+            // This leaves a request for the lane, which the last handle finds and does not change.
+            thread::scope(|scope| scope.spawn(|| inner.trim()).join()).unwrap();
+            *INNER.lock().unwrap() = Some(inner);
+            stepper::start(drop_the_inner_heap);
         });
     });
 }

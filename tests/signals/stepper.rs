@@ -27,6 +27,7 @@ static INTERRUPTION: OnceLock<fn()> = OnceLock::new();
 static STEPS: AtomicUsize = AtomicUsize::new(0);
 /// Zero while the steps are only counted.
 static STRIDE: AtomicUsize = AtomicUsize::new(0);
+static WIDEST_STRIDE: AtomicUsize = AtomicUsize::new(usize::MAX);
 static IS_COPY: AtomicBool = AtomicBool::new(false);
 
 /// The kernel's clock starts again whenever a tick passes, so forks there might never end.
@@ -68,13 +69,18 @@ fn choose_stride() -> usize {
     })
 }
 
+/// Leaves no more than this many steps between interruptions, however long the path is.
+pub fn limit_stride(steps: usize) {
+    WIDEST_STRIDE.store(steps, Relaxed);
+}
+
 /// From here to [`finish`], `interruption` runs at one step; for each step.
 #[inline(never)]
 pub fn start(interruption: fn()) {
     INTERRUPTION.set(interruption).unwrap();
     let handler = on_trap as *const () as usize;
     install_address(libc::SIGTRAP, handler, libc::SA_SIGINFO);
-    STRIDE.store(choose_stride(), Relaxed);
+    STRIDE.store(choose_stride().min(WIDEST_STRIDE.load(Relaxed)), Relaxed);
     set_errno(libc::EDOM);
     set_trap_flag();
 }

@@ -163,6 +163,11 @@ pub(super) fn leave_at_exit(thread: &Thread, lane: &'static Lane) {
             {
                 heap.lineage()
                     .for_each(|outer| outer.lanes.has_exited.set(true));
+                // A last sweep that finds an earlier request leaves `owner` as it is, so parking
+                // does not notice it. Without a barrier, that sweep has not taken the lane.
+                if heap.stage() != Stage::Live {
+                    roster::release_if(lane, || ticket::try_adopt(lane));
+                }
             }
             // SAFETY: we took this pin above.
             unsafe { refcount::unpin(heap) };
