@@ -8,7 +8,7 @@ use tenure::Heap;
 
 use crate::blocks::*;
 use crate::bystanders::then_sleep;
-use crate::process::resident_bytes;
+use crate::process::{exit, forbid_system_call, refuse_barriers, resident_bytes};
 use crate::support::{in_child, within};
 
 const THREADS: usize = 400;
@@ -68,6 +68,25 @@ fn a_thread_that_used_many_heaps_costs_under_16_kib() {
             Vec::from_iter(heaps.iter().map(|heap| Block::new(heap, 32)))
         });
         assert!(cost < 16 * KIB, "{cost} bytes");
+    });
+}
+
+/// A lane that cannot be taken is no work under way, so there is nothing to wait for.
+#[test]
+fn stats_does_not_sleep_over_idle_lanes_that_are_out_of_reach() {
+    in_child(|| {
+        let heap = Heap::new().unwrap();
+        let _sleepers = Vec::from_iter((0..10).map(|_| {
+            let heap = heap.clone();
+            then_sleep(move || drop(many(&heap, 200, 100))).1
+        }));
+        heap.stats();
+        thread::sleep(Duration::from_millis(100));
+        refuse_barriers();
+        // A wait sleeps on a futex.
+        forbid_system_call(libc::SYS_futex);
+        assert!(heap.stats().held_bytes >= 10 * SLICE);
+        exit(0);
     });
 }
 

@@ -49,10 +49,15 @@ pub(crate) fn one(lane: &'static Lane, visit: Visit<'_>) -> bool {
 }
 
 fn redeem(lane: &'static Lane, ticket: &Ticket, request: Option<*mut ()>, visit: Visit<'_>) {
+    let request = request.filter(|&request| ticket.vouches_for(lane, request));
+    // An attempt counts as a release, which would make a reading that sweeps start again.
+    if request.is_none() && lane.owner.load(Relaxed) != PARKED {
+        return;
+    }
     roster::release_if(lane, || {
         // The thread may have parked the lane as it exited.
         let is_held =
-            request.is_some_and(|request| ticket.redeem(lane, request)) || ticket::try_adopt(lane);
+            request.is_some_and(|request| ticket::redeem(lane, request)) || ticket::try_adopt(lane);
         if is_held {
             visit(lane);
         }

@@ -57,7 +57,7 @@ fn next_number() -> usize {
 }
 
 /// One attempt to take lanes from their threads: [`Self::request`] each, then
-/// [`Self::fence`], then [`Self::redeem`] each.
+/// [`Self::fence`], then [`redeem`] each.
 pub(super) struct Ticket {
     number: usize,
     needs_fence: bool,
@@ -116,10 +116,14 @@ impl Ticket {
         self.is_fenced || !self.needs_fence
     }
 
-    /// Returns whether the caller now holds the lane. It saw the request before the fence.
-    pub(super) fn redeem(&self, lane: &Lane, request: *mut ()) -> bool {
+    /// Whether a request that the caller saw before the fence may be [redeemed](redeem).
+    pub(super) fn vouches_for(&self, lane: &Lane, request: *mut ()) -> bool {
         let is_ordered = |thread: &Thread| self.is_fenced || ptr::eq(thread, Thread::current());
         thread_of(request).is_some_and(|thread| is_ordered(thread) && thread.is_outside(lane))
-            && (lane.owner.compare_exchange(request, HELD, Relaxed, Relaxed)).is_ok()
     }
+}
+
+/// Returns whether the caller, whose ticket vouches for the request, now holds the lane.
+pub(super) fn redeem(lane: &Lane, request: *mut ()) -> bool {
+    (lane.owner.compare_exchange(request, HELD, Relaxed, Relaxed)).is_ok()
 }
