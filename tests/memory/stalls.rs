@@ -11,6 +11,7 @@ use std::{ptr, thread};
 use tenure::Heap;
 
 use crate::blocks::*;
+use crate::bystanders::then_sleep;
 use crate::process::page_size;
 use crate::support::in_child;
 
@@ -49,6 +50,46 @@ fn stats_waits_for_an_exit() {
         let heap = Heap::new().unwrap();
         stall_a_thread(heap.clone(), drop);
         assert_eq!(heap.stats().held_bytes, 0);
+    });
+}
+
+/// Threads with a cache of the heap, which exit once the stalled thread has been waited for a moment.
+fn crowd_of(heap: &Heap) -> impl FnOnce() + use<> {
+    let sleepers = Vec::from_iter((0..700).map(|_| {
+        let heap = heap.clone();
+        then_sleep(move || drop(many(&heap, 40, 100))).1
+    }));
+    || {
+        thread::spawn(|| {
+            thread::sleep(Duration::from_millis(100));
+            drop(sleepers);
+        });
+    }
+}
+
+#[test]
+fn stats_waits_for_an_exit_however_many_others_overtake_it() {
+    in_child(|| {
+        let heap = Heap::new().unwrap();
+        let inner = Heap::builder().within(&heap).build().unwrap();
+        let let_exit = crowd_of(&inner);
+        stall_a_thread(heap.clone(), drop);
+        let_exit();
+        assert_eq!(heap.stats().held_bytes, inner.stats().held_bytes);
+    });
+}
+
+#[test]
+fn destroy_waits_for_an_exit_however_many_others_overtake_it() {
+    in_child(|| {
+        let outer = Heap::new().unwrap();
+        let let_exit = crowd_of(&outer);
+        let inner = Heap::builder().within(&outer).build().unwrap();
+        stall_a_thread(inner.clone(), drop);
+        drop(inner);
+        let_exit();
+        // SAFETY: the heap has no live block.
+        unsafe { outer.destroy() }.unwrap();
     });
 }
 

@@ -7,7 +7,7 @@ use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::os::word::thread_word;
-use crate::sync::plain::{AtomicU64, fence};
+use crate::sync::plain::{AtomicU32, AtomicU64, fence};
 
 /// A visit pins a heap that the visitor has no handle to, and so keeps that heap's handle to its parent.
 pub(crate) static VISITS: Activity = Activity::new();
@@ -17,21 +17,37 @@ thread_word! {
     mod working: *const ();
 }
 
-/// How many times the work has begun, in the high half, and is under way, in the low one.
-pub(crate) struct Activity(AtomicU64);
+pub(crate) struct Activity {
+    /// How many times the work has begun, in the high half, and is under way, in the low one.
+    counts: AtomicU64,
+    causes: AtomicU32,
+}
 
 const ONE_BEGUN: u64 = 1 << 32;
 
 /// A reading of an [`Activity`].
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Progress {
-    pub(crate) begun: u32,
+    begun: u32,
     pub(crate) under_way: u32,
 }
 
 impl Activity {
     pub(super) const fn new() -> Self {
-        Self(AtomicU64::new(0))
+        Self {
+            counts: AtomicU64::new(0),
+            causes: AtomicU32::new(0),
+        }
+    }
+
+    /// Counts something that leads to more such work. Without new causes, the work comes to an end.
+    pub(crate) fn note_cause(&self) {
+        self.causes.fetch_add(1, Relaxed);
+    }
+
+    /// How many causes there have been. It wraps.
+    pub(crate) fn causes(&self) -> u32 {
+        self.causes.load(Relaxed)
     }
 
     /// Whether the calling thread, or the code that a handler interrupted, is inside [`Self::during`].
@@ -42,13 +58,13 @@ impl Activity {
     pub(crate) fn during<R>(&self, work: impl FnOnce() -> R) -> R {
         let was_working = working::get();
         working::set(ptr::dangling());
-        self.0.fetch_add(ONE_BEGUN + 1, Relaxed);
+        self.counts.fetch_add(ONE_BEGUN + 1, Relaxed);
         // ORDERING: pairs with the fence in `progress`, which sees the count if its caller saw any change.
         fence(Release);
         let result = work();
         let finish = |counts| (counts as u32 != 0).then(|| counts - 1);
         // ORDERING: Release pairs with the Acquire load in `progress`, and shows what was done.
-        let _ = self.0.fetch_update(Release, Relaxed, finish);
+        let _ = self.counts.fetch_update(Release, Relaxed, finish);
         working::set(was_working);
         result
     }
@@ -57,7 +73,7 @@ impl Activity {
         // ORDERING: pairs with the fence in `during`.
         fence(Acquire);
         // ORDERING: Acquire pairs with the Release update in `during`.
-        let counts = self.0.load(Acquire);
+        let counts = self.counts.load(Acquire);
         Progress {
             begun: (counts / ONE_BEGUN) as u32,
             under_way: counts as u32,
@@ -66,6 +82,6 @@ impl Activity {
 
     /// Stops counting the work that is under way. What was at a `fork` never finishes in the child.
     pub(crate) fn forget_under_way(&self) {
-        self.0.fetch_and(!(ONE_BEGUN - 1), Relaxed);
+        self.counts.fetch_and(!(ONE_BEGUN - 1), Relaxed);
     }
 }

@@ -94,6 +94,7 @@ impl LaneGuard {
             return None;
         };
         thread.bind(slot, lane);
+        heap.root().releases.note_cause();
         if adopted.is_none() {
             lane.misses.set(if is_eager { u8::MAX } else { 0 });
             roster::enlist(heap, lane);

@@ -144,6 +144,7 @@ fn for_each_heap(
 
 /// Runs `visit` with a pin on whatever heap has the record now, if one has.
 pub(crate) fn pinned<R>(heap: &'static HeapCore, visit: impl FnOnce() -> R) -> Option<R> {
+    VISITS.note_cause();
     VISITS.during(|| {
         let result = heap.refs.try_pin().then(visit)?;
         // SAFETY: we took this pin above.

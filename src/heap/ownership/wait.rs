@@ -14,8 +14,8 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(1);
 /// About half a second, for a wait that may be in vain.
 const BRIEF_PAUSES: u32 = 500;
 
-/// Once this much work has begun during a wait, the heap is plainly in use, and no reading can be exact.
-const MOST_OVERTAKERS: u32 = 1024;
+/// Once the work has had this many new causes during a wait, the heap is plainly in use, and no reading can be exact.
+const MOST_CAUSES: u32 = 1024;
 
 static IS_FORKED: Flag = Flag::zero();
 
@@ -75,15 +75,15 @@ impl Backoff {
 
 /// Repeats `read` until no such work has overlapped it.
 pub(crate) fn between<R>(activity: &Activity, mut read: impl FnMut() -> R) -> R {
-    let (mut backoff, first) = (Backoff::new(), activity.progress());
+    let (mut backoff, first) = (Backoff::new(), activity.causes());
     if backoff.pauses_left == 0 {
         return read();
     }
     let undisturbed = backoff.retry(|| {
-        let before = activity.progress();
-        if before.begun.wrapping_sub(first.begun) > MOST_OVERTAKERS {
+        if activity.causes().wrapping_sub(first) > MOST_CAUSES {
             return Some(read());
         }
+        let before = activity.progress();
         let result = (before.under_way == 0).then(&mut read)?;
         (activity.progress() == before).then_some(result)
     });
