@@ -6,6 +6,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use super::{Run, SLICE, map, zone};
 use crate::os::checker::{self, Event, span};
 use crate::os::memory;
+use crate::scope::Scope;
 use crate::sync::plain::{AtomicBool, AtomicUsize, Stack};
 
 /// The lowest threshold, which is above every page of small blocks, and the highest.
@@ -21,10 +22,7 @@ pub(super) fn is_wanted(slices: usize) -> bool {
 }
 
 /// The same for a run that grows, which the system can then move without a copy.
-///
-/// Each new mapping costs page faults, and idle slices do not. So when a program frees a mapping,
-/// this rises past its length, and the next run of that length stays in the regions.
-static GROWING_THRESHOLD: AtomicUsize = AtomicUsize::new((1 << 20) / SLICE);
+const GROWING_THRESHOLD: usize = (1 << 20) / SLICE;
 
 /// What is retained is reused anyway, and each copy would leave its source behind for good.
 const RETAINED_THRESHOLD: usize = (256 << 10) / SLICE;
@@ -33,17 +31,14 @@ const RETAINED_THRESHOLD: usize = (256 << 10) / SLICE;
 pub(crate) fn suits_growing_mapping(slices: usize, is_retained: bool) -> bool {
     let threshold = match is_retained {
         true => RETAINED_THRESHOLD,
-        false => GROWING_THRESHOLD.load(Relaxed).min(THRESHOLD.load(Relaxed)),
+        false => GROWING_THRESHOLD.min(THRESHOLD.load(Relaxed)),
     };
     slices > threshold && IS_ALLOWED.load(Relaxed)
 }
 
-/// Takes note that a heap is done with a whole run.
-pub(crate) fn note_freed(run: &Run) {
-    if run.region.is_none() && run.bytes() <= HIGHEST_THRESHOLD {
-        let with_headroom = (run.slices + run.slices / 4).min(HIGHEST_THRESHOLD / SLICE);
-        GROWING_THRESHOLD.fetch_max(with_headroom, Relaxed);
-    }
+/// Whether a run of this length has a mapping of its own if it grew, and none otherwise.
+pub(super) fn is_only_for_growth(slices: usize) -> bool {
+    suits_growing_mapping(slices, false) && slices <= THRESHOLD.load(Relaxed)
 }
 
 /// Gives each block of this size or more a mapping of its own, from 512 KiB up.
@@ -52,7 +47,6 @@ pub fn set_mapping_threshold(bytes: usize) -> bool {
     let is_valid = bytes <= HIGHEST_THRESHOLD;
     if is_valid {
         THRESHOLD.store(bytes.max(LOWEST_THRESHOLD).div_ceil(SLICE) - 1, Relaxed);
-        GROWING_THRESHOLD.store(usize::MAX, Relaxed);
     }
     is_valid
 }
@@ -80,12 +74,16 @@ pub(super) unsafe fn unmap(run: Run) {
     zone::note_unmapped(run.start);
 }
 
-/// Leaves the system call to [`unmap_waiting`].
+/// Unmaps a run, or in a scope leaves that to [`unmap_waiting`].
 ///
 /// # Safety
 ///
 /// As for [`unmap`].
-pub(super) unsafe fn unmap_later(run: Run) {
+pub(super) unsafe fn give_up(run: Run) {
+    if Scope::current().is_normal() {
+        // SAFETY: the caller's conditions are the same.
+        return unsafe { unmap(run) };
+    }
     let (waiting, bytes) = (run.start.cast::<Waiting>(), zone::mapped_bytes(run.slices));
     let note = span(run.start.as_ptr(), size_of::<Waiting>());
     checker::tell(Event::Allowed(note));

@@ -13,6 +13,7 @@ mod placed;
 mod purge;
 mod region;
 pub(crate) mod resize;
+mod reuse;
 pub(crate) mod slab;
 #[cfg(all(test, not(tenure_model)))]
 mod tests;
@@ -22,8 +23,8 @@ use core::ptr::NonNull;
 
 use crate::os::memory;
 use crate::scope::Scope;
+pub(crate) use huge::suits_growing_mapping;
 pub use huge::{allow_own_mappings, set_mapping_threshold};
-pub(crate) use huge::{note_freed, suits_growing_mapping};
 pub(crate) use list::RegionList;
 pub(crate) use placed::{Mapping, Placement};
 pub(crate) use purge::idle_bytes;
@@ -151,6 +152,7 @@ fn make_room(zone: Zone, slices: usize) -> bool {
         returned = Zone::unmap_holes(slices + SPARE_SLICES);
     }
     purge::note_purged(returned.dirty);
+    returned.unmapped += reuse::purge(region::Keep::First(0));
     huge::unmap_waiting() || returned.unmapped > 0
 }
 
@@ -161,7 +163,6 @@ fn make_room(zone: Zone, slices: usize) -> bool {
 /// The run came from [`claim`], is part of one in a region, or is whole OS pages at an end of
 /// a mapping. It is not used again.
 pub(crate) unsafe fn release(run: Run) {
-    let may_call_system = Scope::current().is_normal();
     // SAFETY: the caller gives the run up, and a run without a region can be unmapped.
     unsafe {
         match run.region {
@@ -169,13 +170,33 @@ pub(crate) unsafe fn release(run: Run) {
                 region.release(run);
                 purge::note_release(run.slices);
             }
-            None if may_call_system => huge::unmap(run),
-            None => huge::unmap_later(run),
+            None => huge::give_up(run),
         }
     }
-    if may_call_system {
+    after_release(run.slices);
+}
+
+/// Like [`release`], for a run that a block has used. Its mapping may stay for another to grow in.
+///
+/// # Safety
+///
+/// As for [`release`]. The run is all that was claimed, but for `in_use` slices before it.
+pub(crate) unsafe fn release_used(run: &Run, in_use: usize) {
+    // SAFETY: the caller gives the run up.
+    unsafe {
+        if run.region.is_some() {
+            return release(*run);
+        }
+        reuse::keep(run, in_use);
+    }
+    after_release(run.slices);
+}
+
+#[inline]
+fn after_release(slices: usize) {
+    if Scope::current().is_normal() {
         huge::unmap_waiting();
-        purge::if_due(run.slices);
+        purge::if_due(slices);
     }
 }
 

@@ -3,7 +3,7 @@
 use core::ops::Range;
 
 use super::zone::{self, Zone};
-use super::{RegionList, Return, Run, SLICE, huge, map, resize};
+use super::{RegionList, Return, Run, SLICE, huge, map, purge, resize, reuse};
 use crate::os::checker::{self, Event, span};
 use crate::os::memory;
 
@@ -27,6 +27,8 @@ pub(crate) enum Mapping {
     IfHuge,
     /// Yes, so that the system can move it as it grows.
     Own,
+    /// Yes, and an idle one if there is any.
+    Reused,
     /// Yes, and far from the others, so that it can grow without moving.
     Apart,
 }
@@ -51,8 +53,12 @@ impl Placement {
     pub(crate) fn claim(&self, zone: Zone, window: &Range<usize>, slices: usize) -> Option<Run> {
         let mut run = match self.mapping {
             Mapping::IfHuge => self.claim_from_hole(zone, slices),
-            _ => self.map(zone, window, slices),
+            Mapping::Reused => reuse::take(slices, self.align),
+            Mapping::Own | Mapping::Apart => None,
         };
+        if run.is_none() && self.mapping != Mapping::IfHuge {
+            run = self.map(zone, window, slices);
+        }
         if run.is_none() {
             run = super::claim(zone, self.padded(slices), Return::Whole);
             self.trim(&mut run, slices);
@@ -73,6 +79,9 @@ impl Placement {
         if run.is_none() {
             run = super::map_alone(zone, self.padded(slices));
             self.trim(&mut run, slices);
+        }
+        if self.mapping == Mapping::Reused && huge::is_only_for_growth(slices) {
+            purge::note_fresh(slices);
         }
         run
     }

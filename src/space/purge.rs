@@ -8,9 +8,9 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::SLICE;
 use super::region::Keep;
 use super::zone::Zone;
+use super::{SLICE, reuse};
 use crate::os;
 use crate::sync::plain::{AtomicU64, AtomicUsize};
 use crate::sync::relaxed::{Flag, Word};
@@ -91,12 +91,22 @@ fn lately_given_up() -> usize {
 pub(super) fn note_claim(slices: usize, newly_dirty: usize) {
     COUNTS.in_use.fetch_add(slices, Relaxed);
     if newly_dirty > 0 {
-        COUNTS.dirty.fetch_add(newly_dirty, Relaxed);
-        let given_up = lately_given_up();
-        let taken_back = given_up.min(newly_dirty);
-        COUNTS.given_up.set(given_up - taken_back);
-        COUNTS.earned.set(earned_with(taken_back));
+        note_idle(newly_dirty);
+        note_fresh(newly_dirty);
     }
+}
+
+/// Counts slices as idle, unless they are also counted as in use.
+pub(super) fn note_idle(slices: usize) {
+    COUNTS.dirty.fetch_add(slices, Relaxed);
+}
+
+/// Notes that the program takes fresh slices where idle ones would have served.
+pub(super) fn note_fresh(slices: usize) {
+    let given_up = lately_given_up();
+    let taken_back = given_up.min(slices);
+    COUNTS.given_up.set(given_up - taken_back);
+    COUNTS.earned.set(earned_with(taken_back));
 }
 
 pub(super) fn note_release(slices: usize) {
@@ -152,14 +162,16 @@ fn down_to(kept: usize) -> usize {
 }
 
 #[cold]
-fn purge(keep: Keep) -> usize {
+fn purge(mut keep: Keep) -> usize {
     let mut purged = 0;
     // What is due depends on the clock and on earlier executions, which loom cannot replay.
     if !cfg!(tenure_loom_heap) {
-        Zone::purge(keep, |slices| {
+        Zone::purge(&mut keep, |slices| {
             note_purged(slices);
             purged += slices;
         });
+        // The regions have first call on what is kept, for their slices serve any request.
+        purged += reuse::purge(keep);
     }
     purged
 }

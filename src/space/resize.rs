@@ -3,7 +3,7 @@
 use core::ptr::NonNull;
 
 use super::zone::{mapped_bytes, note_unmapped};
-use super::{Run, SLICE, map};
+use super::{Run, SLICE, huge, map, purge, reuse};
 use crate::os::memory;
 
 /// Takes the `more` slices that follow a run of the caller's, if they are free and end by `limit`.
@@ -19,22 +19,43 @@ pub(crate) fn claim_after(run: &Run, more: usize, limit: usize) -> Option<Run> {
         };
     }
     let (before, after) = (mapped_bytes(run.slices), mapped_bytes(run.slices + more));
+    (run.start.addr().get() + after <= limit).then_some(())?;
+    let tail = reuse::take_tail(run, run.slices + more);
     // SAFETY: the run is a whole mapping. What is unmapped again has just been added to it.
     unsafe {
-        (run.start.addr().get() + after <= limit).then_some(())?;
-        memory::extend(run.start, before, after).then_some(())?;
         let start = run.start.add(run.bytes());
-        if !map::cover(start, more * SLICE) {
-            memory::unmap(run.start.add(before), after - before);
-            return None;
+        if before + tail < after {
+            let is_longer = memory::extend(run.start, before + tail, after);
+            if !(is_longer && map::cover(start, more * SLICE)) {
+                map::depart();
+                let added = if is_longer { after - before } else { tail };
+                memory::unmap(run.start.add(before), added);
+                return None;
+            }
+            if huge::is_only_for_growth(run.slices + more) {
+                purge::note_fresh((after - before - tail) / SLICE);
+            }
         }
         Some(Run {
             start,
             slices: more,
             region: None,
-            is_zero: true,
+            is_zero: tail == 0,
         })
     }
+}
+
+/// Takes the free slices that precede a run of the caller's in an extent, from the first that has this alignment.
+pub(crate) fn claim_before(run: &Run, align: usize) -> Option<Run> {
+    let extent = run.region.filter(|region| !region.is_shared())?;
+    let end = (run.start.addr().get() - extent.address_of(0)) / SLICE;
+    let mut free = extent.free_run_from(0)?;
+    while free.end < end {
+        free = extent.free_run_from(free.end)?;
+    }
+    let first = free.start + (extent.address_of(free.start).wrapping_neg() & (align - 1)) / SLICE;
+    (first < end).then_some(())?;
+    Some(extent.claim_at(first..end)?.0)
 }
 
 /// Cuts a run down to `slices`, or in a mapping to whole OS pages. Returns the rest, to be released.

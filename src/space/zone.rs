@@ -162,14 +162,14 @@ impl Zone {
     }
 
     /// Purges the idle slices of every zone but those to `keep`, and tells `purged` as it goes.
-    pub(super) fn purge(mut keep: Keep, mut purged: impl FnMut(usize)) {
-        let (is_all, latest) = (keep == Keep::First(0), LATEST.get());
+    pub(super) fn purge(keep: &mut Keep, mut purged: impl FnMut(usize)) {
+        let (is_all, latest) = (*keep == Keep::First(0), LATEST.get());
         let mut purger = Purger::new();
         for step in 0..ZONES {
             let zone = ALL[(latest + step) % ZONES];
             for region in zone.state().regions.iter() {
                 let reach = region.reach();
-                let mut returned = region.purge_except(&mut keep, &mut purger);
+                let mut returned = region.purge_except(keep, &mut purger);
                 if (returned.dirty > 0 || is_all) && zone == Self::Dense {
                     returned += thin_out(region, reach, &mut purger);
                 }

@@ -7,6 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use allocator_api2::alloc::Allocator;
+use fastrand::Rng;
 use tenure::{AllocCause, Growth, Heap, HeapBuilder, Location, Ptr, Reclaim, Tenure, epoch};
 
 use crate::blocks::*;
@@ -116,6 +117,15 @@ fn peak_resident(body: impl FnOnce()) -> usize {
     peak() - before
 }
 
+fn faults() -> usize {
+    // SAFETY: zero is a valid record, which the call fills in.
+    unsafe {
+        let mut usage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_SELF, &mut usage);
+        usage.ru_minflt as usize
+    }
+}
+
 #[test]
 fn a_growing_block_peaks_under_a_quarter_more_than_its_size() {
     const SIZE: usize = 48 * MIB;
@@ -126,6 +136,108 @@ fn a_growing_block_peaks_under_a_quarter_more_than_its_size() {
             let held = heap.stats().peak_held_bytes;
             assert!(resident < MOST && held < MOST, "{name}: {resident}, {held}");
             epoch::barrier(Duration::from_secs(60)).unwrap();
+            assert_empty_and_valid(&heap);
+        }
+    });
+}
+
+#[test]
+fn a_buffer_peaks_no_higher_than_the_ones_before_it() {
+    const SIZE: usize = 16 * MIB;
+    const MOST: usize = SIZE + SIZE / 4;
+    in_child(|| {
+        let resident = peak_resident(|| {
+            for round in 0..6 {
+                let heap = Heap::new().unwrap();
+                let mut block = Block::new(&heap, 4 * KIB);
+                while block.size() < SIZE {
+                    let step = [block.size(), block.size().min(MIB)][round % 2];
+                    block.resize(bytes(block.size() + step)).unwrap();
+                }
+                let held = heap.stats().peak_held_bytes;
+                assert!(held < MOST, "round {round}: {held}");
+            }
+        });
+        assert!(resident < MOST, "{resident}");
+    });
+}
+
+/// Grows a block from `first` bytes to all of `room`, in steps of up to `stride`.
+fn grow_to_fill(heap: &Heap, random: &mut Rng, first: usize, room: usize) {
+    let (mut log, stride) = (Log::new(heap, first), room >> random.usize(..8));
+    while log.size() < room {
+        // A block of a size class is copied, and needs room for both.
+        let most = if log.size() <= 64 * KIB {
+            32 * KIB
+        } else {
+            stride
+        };
+        log.grow_by(random.usize(1..=most).min(room - log.size()));
+    }
+}
+
+fn lone_blocks_reach_their_limits() {
+    let mut random = Rng::with_seed(5);
+    let (bystander, mut in_the_way) = (Heap::new().unwrap(), Vec::new());
+    for round in 0..120 {
+        let limit = [256 * KIB, MIB, 3 * MIB, 16 * MIB, 30 * MIB][random.usize(..5)];
+        let limited = || Heap::builder().limit(limit);
+        let heap = match round % 5 {
+            0 => limited(),
+            1 => limited().zeroed(true),
+            2 => limited().growth(Growth::By(256 * KIB)),
+            3 => limited().location(Location::Below2G),
+            _ => limited().within(&limited().build().unwrap()),
+        };
+        let heap = heap.build().unwrap();
+        let first = [100, random.usize(65 * KIB..limit)][random.usize(..2)];
+        println!("round {round}: from {first} to {limit}");
+        // A hole that the block starts in, and outgrows.
+        let hole = Log::new(&bystander, first);
+        in_the_way.push(Log::new(&bystander, first.max(80 * KIB)));
+        drop(hole);
+        grow_to_fill(&heap, &mut random, first, limit);
+        assert_empty_and_valid(&heap);
+        if in_the_way.len() > 4 {
+            in_the_way.swap_remove(random.usize(..5));
+        }
+    }
+}
+
+#[test]
+fn a_lone_block_reaches_its_limit_whatever_came_before() {
+    in_child(lone_blocks_reach_their_limits);
+}
+
+#[test]
+fn a_lone_block_reaches_its_limit_where_the_system_cannot_move_pages() {
+    in_child(|| {
+        refuse_system_call(libc::SYS_mremap);
+        lone_blocks_reach_their_limits();
+    });
+}
+
+#[test]
+fn a_lone_block_fills_a_fixed_heap_wherever_it_starts() {
+    within(|| {
+        let mut random = Rng::with_seed(6);
+        for round in 0..60 {
+            let room = random.usize(32..400) * SLICE;
+            let fixed = Heap::builder().initial(room).growth(Growth::Fixed);
+            let mut heap = fixed.zeroed(round % 3 == 0).build().unwrap();
+            if round % 2 == 0 {
+                heap = Heap::builder().within(&heap).build().unwrap();
+            }
+            let earlier = Block::new(&heap, random.usize(65 * KIB..room / 2));
+            let mut block = Block::new(&heap, random.usize(65 * KIB..room / 4));
+            // This leaves a cached page after the block.
+            drop((many(&heap, 100, 100), earlier));
+            while block.size() < room {
+                let size = room.min(block.size() + random.usize(1..room / 2));
+                let is_zeroed = round % 6 == 3;
+                block.growing_zeroed(is_zeroed).resize(bytes(size)).unwrap();
+            }
+            drop(block);
             assert_empty_and_valid(&heap);
         }
     });
@@ -308,14 +420,6 @@ fn a_block_that_the_program_has_advised_on_still_grows() {
 fn a_buffer_that_is_grown_again_and_again_reuses_its_memory() {
     in_child(|| {
         let heap = Heap::new().unwrap();
-        let faults = || {
-            // SAFETY: zero is a valid record, which the call fills in.
-            unsafe {
-                let mut usage = std::mem::zeroed();
-                libc::getrusage(libc::RUSAGE_SELF, &mut usage);
-                usage.ru_minflt as usize
-            }
-        };
         let round = || {
             let before = faults();
             Log::new(&heap, 100).fill_to(6 * MIB);
@@ -323,6 +427,64 @@ fn a_buffer_that_is_grown_again_and_again_reuses_its_memory() {
         };
         let fewest = (0..6).map(|_| round()).min().unwrap();
         assert!(fewest < MIB / page_size(), "{fewest}");
+    });
+}
+
+#[test]
+fn buffers_that_grow_side_by_side_and_shrink_to_fit_reuse_their_memory() {
+    in_child(|| {
+        let heap = Heap::new().unwrap();
+        let round = || {
+            let before = faults();
+            let mut blocks = many(&heap, 5, 4 * KIB);
+            while blocks[0].size() < 8 * MIB {
+                for block in &mut blocks {
+                    block.resize(bytes(2 * block.size())).unwrap();
+                }
+            }
+            blocks[0].resize(bytes(5 * MIB)).unwrap();
+            faults() - before
+        };
+        let fewest = (0..8).map(|_| round()).min().unwrap();
+        assert!(fewest < MIB / page_size(), "{fewest}");
+    });
+}
+
+#[test]
+fn a_block_that_grows_into_a_freed_buffer_finds_zeroes() {
+    in_child(|| {
+        let zeroed = Heap::builder().zeroed(true).build().unwrap();
+        for last in [5 * MIB, 12 * MIB] {
+            Log::new(&Heap::new().unwrap(), 100).fill_to(8 * MIB);
+            let mut block = Block::new(&zeroed, 100 * KIB);
+            for size in [1500 * KIB, 3 * MIB, 2 * MIB, 4 * MIB, last] {
+                block.growing_zeroed(true).resize(bytes(size)).unwrap();
+            }
+        }
+    });
+}
+
+#[test]
+fn freed_buffers_go_back_to_the_system() {
+    in_child(|| {
+        let heap = Heap::new().unwrap();
+        let grow_and_free = |count| {
+            let mut blocks = many(&heap, count, 100 * KIB);
+            (blocks.iter_mut()).for_each(|block| block.resize(bytes(8 * MIB)).unwrap());
+        };
+        let before = resident_bytes();
+        grow_and_free(20);
+        assert!(resident_bytes() < before + 36 * MIB, "past the bound");
+        heap.trim();
+        assert!(resident_bytes() < before + 4 * MIB, "at a trim");
+        grow_and_free(3);
+        while resident_bytes() >= before + 4 * MIB {
+            thread::sleep(Duration::from_millis(100));
+            drop(Block::new(&heap, 100 * KIB));
+        }
+        grow_and_free(3);
+        set_limit(libc::RLIMIT_AS as _, mapped_bytes() + 20 * MIB);
+        Log::new(&heap, HUGE);
     });
 }
 

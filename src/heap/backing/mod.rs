@@ -33,6 +33,13 @@ struct Purpose {
 }
 
 impl Purpose {
+    fn page(slices: usize) -> Self {
+        Self {
+            comes_back: Return::Whole,
+            is_dense: slices <= DENSE_SLICES,
+        }
+    }
+
     fn returning(self, comes_back: Return) -> Self {
         Self { comes_back, ..self }
     }
@@ -40,15 +47,7 @@ impl Purpose {
 
 /// Takes a run for a page.
 pub(crate) fn take(heap: &'static HeapCore, slices: usize) -> Result<Run, AllocError> {
-    let (comes_back, is_dense) = (Return::Whole, slices <= DENSE_SLICES);
-    take_as(
-        heap,
-        slices,
-        Purpose {
-            comes_back,
-            is_dense,
-        },
-    )
+    take_as(heap, slices, Purpose::page(slices))
 }
 
 /// A heap within another recurses through here, so each step has a small frame of its own.
@@ -212,10 +211,7 @@ unsafe fn give_to_source(heap: &'static HeapCore, run: Run) {
     unsafe {
         match heap.config().parent {
             Some(parent) => give_back(parent, run),
-            None => {
-                space::note_freed(&run);
-                space::release(run);
-            }
+            None => space::release_used(&run, 0),
         }
     }
     heap.budget.held.fetch_sub(run.bytes(), Relaxed);

@@ -43,7 +43,7 @@ fn charge(heap: &HeapCore, slices: usize) -> Result<usize, AllocError> {
     }
 }
 
-fn take_from_space(
+pub(super) fn take_from_space(
     heap: &HeapCore,
     slices: usize,
     placement: &Placement,

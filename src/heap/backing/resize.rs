@@ -1,18 +1,24 @@
 //! Changing the length of a run that a heap has taken, and what that counts against.
 //!
 //! A run's *payers* are the heaps whose `held` counts it: its own and those around it, up to but
-//! not including the one whose extent it lies in.
+//! not including the one whose extent it lies in. However a run grows, they pay only for what it gains.
 
+use core::ptr::NonNull;
 use core::sync::atomic::Ordering::Relaxed;
 use core::{mem, ptr};
 
-use super::as_owner;
-use super::placed::adopt_whole;
-use crate::heap::base::error::{AllocCause, AllocError};
+use super::placed::{self, adopt_whole};
+use super::{Purpose, as_owner};
+use crate::heap::base::error::AllocError;
 use crate::heap::base::options::Growth;
+use crate::heap::base::sparse;
 use crate::heap::meta::heap::HeapCore;
 use crate::os::memory;
+use crate::scope::Scope;
 use crate::space::{self, Placement, Region, Run, SLICE, resize};
+
+/// A copy gives its source's pages back this much at a time.
+const COPY_STEP: usize = 256 << 10;
 
 /// The payers of a run, from its own heap outward.
 #[derive(Clone, Copy)]
@@ -41,6 +47,16 @@ impl Payers {
         }
     }
 
+    /// The heap that comes after the payers, unless the run is from the shared space.
+    fn source(mut self) -> Option<&'static HeapCore> {
+        while self.next().is_some() {}
+        self.next
+    }
+
+    fn prefaults(mut self) -> bool {
+        self.any(|payer| payer.config().prefaults)
+    }
+
     fn charge(self, slices: usize) -> Result<(), AllocError> {
         for payer in self {
             if let Err(error) = payer.budget.charge(slices * SLICE) {
@@ -63,12 +79,10 @@ impl Payers {
         if !is_longer {
             return self.refund(more);
         }
-        let mut prefaults = false;
         for payer in self {
             payer.budget.note_peak(payer.budget.held());
-            prefaults |= payer.config().prefaults;
         }
-        if prefaults {
+        if self.prefaults() {
             // SAFETY: these slices are ours, and hold nothing yet.
             unsafe { memory::prefault(run.start.add(run.bytes() - more * SLICE), more * SLICE) };
         }
@@ -96,7 +110,7 @@ pub(crate) fn extend(
 /// The heap that retains a run as an extent of its own, which is a whole mapping.
 fn retainer(heap: &'static HeapCore, run: Run) -> Option<&'static HeapCore> {
     let extent = run.region.filter(|extent| extent.is_mapping_of(run))?;
-    let owner = heap.lineage().nth(Payers::of(heap, Some(extent)).count())?;
+    let owner = Payers::of(heap, Some(extent)).source()?;
     let first = owner.budget.extents.first();
     let is_area = owner.budget.has_area() && first.is_some_and(|first| first.is_mapping_of(run));
     (owner.config().retains && owner.config().growth != Growth::Fixed && !is_area).then_some(owner)
@@ -107,7 +121,7 @@ pub(crate) fn is_movable(heap: &'static HeapCore, run: Run) -> bool {
     run.region.is_none() || retainer(heap, run).is_some()
 }
 
-/// Like [`extend`], but has the system move the run's pages to a longer mapping.
+/// Like [`extend`], but has the system move the run's pages to a longer mapping, if it will.
 ///
 /// # Safety
 ///
@@ -117,7 +131,7 @@ pub(crate) unsafe fn remap(
     run: &mut Run,
     slices: usize,
     placement: &Placement,
-) -> Result<(), AllocError> {
+) -> Result<bool, AllocError> {
     let (payers, more) = (Payers::of(heap, None), slices - run.slices);
     payers.charge(more)?;
     let location = heap.root().config().location;
@@ -127,7 +141,7 @@ pub(crate) unsafe fn remap(
         None => false,
     };
     payers.settle(run, more, is_moved);
-    is_moved.then_some(()).ok_or(AllocCause::OutOfMemory.into())
+    Ok(is_moved)
 }
 
 /// Makes a run the target, with its pages, and returns whether it could. If not, the target is gone.
@@ -158,17 +172,156 @@ unsafe fn transfer(retainer: Option<&'static HeapCore>, run: &mut Run, target: &
     true
 }
 
-/// Gives back the end of a run, as [`resize::cut`] gave it.
+/// Like [`extend`], but copies the run's first `kept` bytes to a longer one from the same source.
+///
+/// # Safety
+///
+/// The run is the caller's, and has those bytes. After a success nothing uses its old addresses.
+pub(crate) unsafe fn relocate(
+    heap: &'static HeapCore,
+    run: &mut Run,
+    slices: usize,
+    kept: usize,
+    placement: &Placement,
+) -> Result<(), AllocError> {
+    let (payers, more) = (Payers::of(heap, run.region), slices - run.slices);
+    payers.charge(more)?;
+    let target = take_unpaid(heap, payers.source(), slices, placement);
+    if let Ok(target) = &target {
+        // SAFETY: both runs are ours, the target is the longer, and the caller gives up the other.
+        unsafe { replace(run, target, kept, payers.prefaults()) };
+    }
+    payers.settle(run, more, target.is_ok());
+    target.map(drop)
+}
+
+/// Takes a run from `source` or the shared space, and charges none of the heaps within that.
+fn take_unpaid(
+    heap: &'static HeapCore,
+    source: Option<&'static HeapCore>,
+    slices: usize,
+    placement: &Placement,
+) -> Result<Run, AllocError> {
+    let root = heap.root();
+    match (source, placement.is_ordinary()) {
+        (Some(source), true) => super::take(source, slices),
+        (Some(source), false) => placed::take(source, slices, placement),
+        (None, true) => {
+            super::take_from_space(root, root.budget.held(), slices, Purpose::page(slices))
+        }
+        (None, false) => placed::take_from_space(root, slices, placement),
+    }
+}
+
+/// # Safety
+///
+/// As for [`relocate`]. The target is the caller's too, is the longer, and holds nothing yet.
+unsafe fn replace(run: &mut Run, target: &Run, kept: usize, prefaults: bool) {
+    let extent = run.region.filter(|region| !region.is_shared());
+    // SAFETY: the caller's conditions are the same, and the run goes back where it came from.
+    unsafe {
+        if prefaults {
+            memory::prefault(target.start, run.bytes());
+        }
+        pour(
+            run.start,
+            target.start,
+            kept,
+            target.is_zero,
+            extent.is_none(),
+        );
+        match extent {
+            Some(extent) => extent.release(*run),
+            None => space::release(*run),
+        }
+    }
+    *run = *target;
+}
+
+/// Copies without touching what was untouched. If the target is fresh memory and is big enough for
+/// a mapping, the source's pages go back as it goes, so that the two are never both resident.
+///
+/// # Safety
+///
+/// The ranges are the caller's, and do not overlap. If `is_fresh`, the target reads as zero.
+/// If `may_discard`, the source is from the shared space, and nobody reads it again.
+pub(crate) unsafe fn pour(
+    from: NonNull<u8>,
+    to: NonNull<u8>,
+    bytes: usize,
+    is_fresh: bool,
+    may_discard: bool,
+) {
+    if bytes < sparse::WORTH_A_LOOK {
+        // SAFETY: both ranges have these bytes.
+        return unsafe { to.copy_from_nonoverlapping(from, bytes) };
+    }
+    let discards = is_fresh
+        && may_discard
+        && space::suits_growing_mapping(bytes / SLICE, false)
+        && Scope::current().is_normal();
+    let mut offset = 0;
+    while offset < bytes {
+        let length = COPY_STEP.min(bytes - offset);
+        // SAFETY: both ranges have these bytes, and the caller vouches for the rest.
+        unsafe {
+            sparse::copy(from.add(offset), to.add(offset), length, is_fresh);
+            if discards {
+                resize::discard(from.add(offset), length);
+            }
+        }
+        offset += length;
+    }
+}
+
+/// Like [`extend`], but first moves a run in an extent down over the free slices before it.
+///
+/// # Safety
+///
+/// As for [`relocate`].
+pub(crate) unsafe fn slide(
+    heap: &'static HeapCore,
+    run: &mut Run,
+    slices: usize,
+    kept: usize,
+    align: usize,
+) -> Result<bool, AllocError> {
+    let Some(extent) = run.region else {
+        return Ok(false);
+    };
+    let (payers, more) = (Payers::of(heap, run.region), slices - run.slices);
+    payers.charge(more)?;
+    let mut is_longer = false;
+    if let Some(mut whole) = resize::claim_before(run, align) {
+        is_longer = whole.slices >= more
+            || resize::claim_after(run, more - whole.slices, usize::MAX).is_some();
+        let mut unneeded = Some(whole);
+        if is_longer {
+            // SAFETY: all from `whole` to the run's end is ours, and the target is slices lower.
+            unsafe { sparse::copy(run.start, whole.start, kept, false) };
+            (whole.slices, whole.is_zero) = (slices.max(whole.slices + run.slices), false);
+            (*run, unneeded) = whole.split(slices);
+        }
+        if let Some(unneeded) = unneeded {
+            // SAFETY: these slices are ours, and are no part of the run.
+            unsafe { extent.release(unneeded) };
+        }
+    }
+    payers.settle(run, more, is_longer);
+    Ok(is_longer)
+}
+
+/// Gives back the end of a run, as [`resize::cut`] gave it when it left `kept` slices.
 ///
 /// # Safety
 ///
 /// The slices are not used again.
-pub(crate) unsafe fn give_back_end(heap: &'static HeapCore, end: Run) {
+pub(crate) unsafe fn give_back_end(heap: &'static HeapCore, end: Run, kept: usize) {
     // SAFETY: the caller gives the slices up, and they go back where they came from.
     unsafe {
         match end.region.filter(|region| !region.is_shared()) {
             Some(extent) => extent.release(end),
-            None => space::release(end),
+            None => space::release_used(&end, kept),
         }
     }
     Payers::of(heap, end.region).refund(end.slices);

@@ -64,7 +64,8 @@ pub(crate) unsafe fn clear(start: NonNull<u8>, bytes: usize) {
 ///
 /// # Safety
 ///
-/// The ranges are in two blocks that are the caller's. If `is_clear`, the target reads as zero.
+/// The ranges are in blocks that are the caller's, and overlap only if the target is an OS page or more lower.
+/// If `is_clear`, the target reads as zero.
 #[inline(never)]
 pub(crate) unsafe fn copy(from: NonNull<u8>, to: NonNull<u8>, bytes: usize, is_clear: bool) {
     // SAFETY: each piece is in both ranges, and a block consists of whole words.

@@ -6,6 +6,8 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::free::free_block;
 use super::retired;
+use crate::heap::backing::resize::pour;
+use crate::heap::base::error::AllocError;
 use crate::heap::base::options::{Checks, Reclaim};
 use crate::heap::base::request::{Purpose, Request};
 use crate::heap::base::sparse;
@@ -14,11 +16,7 @@ use crate::heap::meta::heap::{HeapCore, bar};
 use crate::heap::meta::page::{Kind, Page};
 use crate::heap::ownership::relief::with_relief;
 use crate::heap::page::resize::{self, Need};
-use crate::scope::Scope;
-use crate::space::{self, MAX_BYTES, SLICE};
-
-/// A copy gives its source's pages back this much at a time.
-const COPY_STEP: usize = 256 << 10;
+use crate::space::{MAX_BYTES, SLICE};
 
 /// Whether a page has one block, which can change its size. A guarded one moves instead, so that
 /// its eyecatcher follows its end, and a watcher knows a block by the size that it was made with.
@@ -72,14 +70,24 @@ pub(super) unsafe fn grow(
     let need = Need {
         slices: slices_for(heap, layout.size()),
         align: layout.align(),
+        // In a zeroed heap, the rest of the block has zeroes to keep.
+        kept: match heap.config().is_zeroed {
+            true => page.room(),
+            false => page.room().min(kept),
+        },
     };
     // SAFETY: the caller's conditions are the same, and a failure changes nothing.
     let grown = unsafe {
-        match resize::is_due_to_move(page, need) {
-            true => grow_by_copy(page, kept, need).or_else(|| grow_page(page, need)),
-            false => grow_page(page, need).or_else(|| grow_by_copy(page, kept, need)),
+        let mut grown = grow_page(page, need, resize::grow);
+        if grown.is_none() {
+            grown = grow_by_copy(page, need);
         }
-    }?;
+        // The relief for those may have freed the slices beside the block.
+        if grown.is_none() {
+            grown = grow_page(page, need, resize::spread);
+        }
+        grown?
+    };
     // It counts as one allocation. The new block keeps the heap alive.
     if is_counting {
         let _ = (heap.countdown).fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1));
@@ -90,21 +98,27 @@ pub(super) unsafe fn grow(
 /// # Safety
 ///
 /// As for [`grow`].
-unsafe fn grow_page(page: &'static Page, need: Need) -> Option<NonNull<u8>> {
+unsafe fn grow_page(
+    page: &'static Page,
+    need: Need,
+    way: unsafe fn(&'static Page, Need) -> Result<bool, AllocError>,
+) -> Option<NonNull<u8>> {
     let had = page.block_size.get();
     // SAFETY: the caller's conditions are the same, and the new bytes are the block's.
     unsafe {
-        let attempt = || resize::grow(page, need);
+        let attempt = || way(page, need);
         let more = need.slices.saturating_sub(page.slices()) * SLICE;
         (with_relief(page.heap(), more, attempt).ok()?).then_some(())?;
         Some(prepare_from(page, had))
     }
 }
 
+/// Makes a second block, as an epoch heap must. Any other may find room for one in its extents.
+///
 /// # Safety
 ///
 /// As for [`grow`].
-unsafe fn grow_by_copy(page: &'static Page, kept: usize, need: Need) -> Option<NonNull<u8>> {
+unsafe fn grow_by_copy(page: &'static Page, need: Need) -> Option<NonNull<u8>> {
     let (heap, bytes) = (page.heap(), need.slices * SLICE);
     let lease = with_relief(heap, bytes, || resize::open_successor(page, need)).ok()?;
     let new = lease.take_one().block.start();
@@ -114,7 +128,7 @@ unsafe fn grow_by_copy(page: &'static Page, kept: usize, need: Need) -> Option<N
         prepare_from(&lease, 0);
         lease.give_up();
         let old = NonNull::new_unchecked(page.first.get());
-        copy(page, old, new, page.room().min(kept));
+        copy(page, old, new, need.kept);
         free_block(old);
     }
     Some(new)
@@ -158,9 +172,6 @@ pub(super) unsafe fn copy(page: &Page, old: NonNull<u8>, new: NonNull<u8>, bytes
     }
 }
 
-/// Copies without touching what was untouched. If the new block is fresh memory and is big enough
-/// for a mapping, the old one's pages go back as it goes, so that the two are never both resident.
-///
 /// # Safety
 ///
 /// As for [`copy`].
@@ -168,22 +179,9 @@ pub(super) unsafe fn copy(page: &Page, old: NonNull<u8>, new: NonNull<u8>, bytes
 unsafe fn copy_sparingly(page: &Page, old: NonNull<u8>, new: NonNull<u8>, bytes: usize) {
     let is_fresh = Page::at(new.addr().get())
         .is_some_and(|target| is_resizable(target) && target.is_zero.get());
-    let discards = is_fresh
-        && is_resizable(page)
+    let may_discard = is_resizable(page)
         && page.has_plain_blocks.get()
-        && page.run().region.is_none_or(|region| region.is_shared())
-        && space::suits_growing_mapping(bytes / SLICE, false)
-        && Scope::current().is_normal();
-    let mut offset = 0;
-    while offset < bytes {
-        let length = COPY_STEP.min(bytes - offset);
-        // SAFETY: both blocks have these bytes. No reader waits for a plain block.
-        unsafe {
-            sparse::copy(old.add(offset), new.add(offset), length, is_fresh);
-            if discards {
-                space::resize::discard(old.add(offset), length);
-            }
-        }
-        offset += length;
-    }
+        && page.run().region.is_none_or(|region| region.is_shared());
+    // SAFETY: both blocks have these bytes. No reader waits for a plain block.
+    unsafe { pour(old, new, bytes, is_fresh, may_discard) };
 }

@@ -7,9 +7,8 @@
 use super::lease::Lease;
 use super::open;
 use crate::heap::backing::resize as backing;
-use crate::heap::base::error::{AllocCause, AllocError};
+use crate::heap::base::error::AllocError;
 use crate::heap::base::options::{Location, Reclaim};
-use crate::heap::meta::heap::HeapCore;
 use crate::heap::meta::page::Page;
 use crate::space::{self, Mapping, Placement, Run, SLICE, map};
 use crate::sync::relaxed::raw;
@@ -22,6 +21,8 @@ const SHORT_SLICES: usize = (1 << 20) / SLICE;
 pub(crate) struct Need {
     pub(crate) slices: usize,
     pub(crate) align: usize,
+    /// The bytes that a move must bring along.
+    pub(crate) kept: usize,
 }
 
 /// The length that a page would like, with its headroom.
@@ -30,14 +31,22 @@ fn ample(page: &Page, need: Need) -> usize {
     (page.slices() + page.slices().div_ceil(parts)).max(need.slices)
 }
 
-fn suits_mapping(heap: &'static HeapCore, slices: usize) -> bool {
+/// Where a page that has grown to `slices` is to lie.
+fn placement(page: &Page, slices: usize, need: &Need) -> Placement {
+    let (heap, align) = (page.heap(), need.align);
     // Low addresses are scarce, and are mapped in coarse steps.
     let is_high = matches!(
         heap.root().config().location,
         Location::Anywhere | Location::Above2G
     );
     let is_retained = heap.lineage().any(|outer| outer.config().retains);
-    is_high && space::suits_growing_mapping(slices, is_retained)
+    let mapping = match heap.config().reclaim {
+        _ if !(is_high && space::suits_growing_mapping(slices, is_retained)) => Mapping::IfHuge,
+        Reclaim::Epoch => Mapping::Apart,
+        Reclaim::Immediate if is_retained => Mapping::Own,
+        Reclaim::Immediate => Mapping::Reused,
+    };
+    Placement { align, mapping }
 }
 
 /// Makes attempts with less and less headroom, until one does not fail. Each must pay for its length less `had`.
@@ -60,47 +69,53 @@ fn with_headroom<T>(
 
 /// Whether a page of the shared space is about to be big enough for a mapping of its own.
 /// Moving it now copies less than moving it when something is in its way.
-pub(crate) fn is_due_to_move(page: &Page, need: Need) -> bool {
-    need.slices > page.slices()
-        && page.run().region.is_some_and(|region| region.is_shared())
-        && !suits_mapping(page.heap(), page.slices())
-        && suits_mapping(page.heap(), ample(page, need))
+fn is_due_to_move(page: &Page, need: Need) -> bool {
+    let suits_mapping = |slices| placement(page, slices, &need).mapping != Mapping::IfHuge;
+    page.run().region.is_some_and(|region| region.is_shared())
+        && !suits_mapping(page.slices())
+        && suits_mapping(ample(page, need))
 }
 
 /// Opens a page with headroom, for the successor of a block that has outgrown `page`.
 pub(crate) fn open_successor(page: &Page, need: Need) -> Result<Lease, AllocError> {
-    let heap = page.heap();
     with_headroom(page, need, 0, |slices| {
-        let mapping = match heap.config().reclaim {
-            _ if !suits_mapping(heap, slices) => Mapping::IfHuge,
-            Reclaim::Immediate => Mapping::Own,
-            Reclaim::Epoch => Mapping::Apart,
-        };
-        let align = need.align;
-        open::large_in(heap, need.slices, slices, &Placement { align, mapping })
+        let placement = &placement(page, slices, &need);
+        open::large_in(page.heap(), need.slices, slices, placement)
     })
 }
 
-/// Makes the page's block longer without copying it, and returns whether it could.
+/// Makes the page's block longer, at the cost of only what it gains. Returns whether it could.
 ///
 /// # Safety
 ///
 /// The block is the caller's, and is shorter than `need`. Unless its heap is an epoch heap it may
 /// move, and then its old address is not used again.
 pub(crate) unsafe fn grow(page: &'static Page, need: Need) -> Result<bool, AllocError> {
-    let (had, run) = (page.slices(), page.run());
+    let (had, is_mapping) = (page.slices(), page.run().region.is_none());
     // What follows a run in its region costs no more to claim in many steps than in one.
-    let mut fits = need.slices <= had || run.region.is_some() && extend(page, need.slices)?;
-    if !fits && backing::is_movable(page.heap(), run) {
-        // SAFETY: the caller's conditions are the same.
-        let attempt =
-            |slices| unsafe { Ok(extend(page, slices)? || remap(page, slices, need.align)?) };
-        fits = match with_headroom(page, need, had, attempt) {
-            // The system may only be unable to move pages, and then a copy will do.
-            Err(error) if error.cause() == AllocCause::OutOfMemory => false,
-            outcome => outcome?,
-        };
+    let fits = need.slices <= had
+        || !is_mapping && !is_due_to_move(page, need) && extend(page, need.slices)?
+        || with_headroom(page, need, had, |slices| {
+            // SAFETY: the caller's conditions are the same.
+            Ok(is_mapping && extend(page, slices)? || unsafe { move_away(page, slices, &need) }?)
+        })?;
+    if fits {
+        set_block_size(page, need.slices);
     }
+    Ok(fits)
+}
+
+/// Like [`grow`], for when no longer run is to be had: it takes only the slices on either side.
+///
+/// # Safety
+///
+/// As for [`grow`], which has failed.
+pub(crate) unsafe fn spread(page: &'static Page, need: Need) -> Result<bool, AllocError> {
+    // SAFETY: the caller gives up the old addresses.
+    let slide = |run: &mut Run| unsafe {
+        backing::slide(page.heap(), run, need.slices, need.kept, need.align)
+    };
+    let fits = extend(page, need.slices)? || moving(page, slide)?;
     if fits {
         set_block_size(page, need.slices);
     }
@@ -118,8 +133,23 @@ fn extend(page: &'static Page, slices: usize) -> Result<bool, AllocError> {
 
 /// # Safety
 ///
-/// As for [`grow`], and the page's run is movable.
-unsafe fn remap(page: &'static Page, slices: usize, align: usize) -> Result<bool, AllocError> {
+/// As for [`grow`].
+unsafe fn move_away(page: &'static Page, slices: usize, need: &Need) -> Result<bool, AllocError> {
+    let (heap, placement) = (page.heap(), &placement(page, slices, need));
+    // SAFETY: the caller gives up the old addresses.
+    moving(page, |run| unsafe {
+        if !(backing::is_movable(heap, *run) && backing::remap(heap, run, slices, placement)?) {
+            backing::relocate(heap, run, slices, need.kept, placement)?;
+        }
+        Ok(true)
+    })
+}
+
+/// Lets `change` move the page's run, if the page may move. Both return whether it did.
+fn moving(
+    page: &'static Page,
+    change: impl FnOnce(&mut Run) -> Result<bool, AllocError>,
+) -> Result<bool, AllocError> {
     // A pinned reader may still be at the old address.
     if page.heap().config().reclaim == Reclaim::Epoch {
         return Ok(false);
@@ -128,15 +158,13 @@ unsafe fn remap(page: &'static Page, slices: usize, align: usize) -> Result<bool
     let Some(lease) = Lease::try_new(page) else {
         return Ok(false);
     };
-    let (run, mapping) = (&mut page.run(), Mapping::Own);
-    // SAFETY: the caller gives up the old addresses.
-    let outcome =
-        unsafe { backing::remap(page.heap(), run, slices, &Placement { align, mapping }) };
-    if outcome.is_ok() {
+    let run = &mut page.run();
+    let outcome = change(run);
+    if matches!(outcome, Ok(true)) {
         adopt(page, run, 0);
     }
     lease.give_up();
-    outcome.map(|()| true)
+    outcome
 }
 
 /// Gives the page a longer run, whose first `mapped` slices already lead to it.
@@ -163,7 +191,7 @@ pub(crate) unsafe fn shrink(page: &'static Page, slices: usize) {
         page.describe(kept).is_zero.set(false);
         if let Some(end) = end {
             // SAFETY: the caller gives those slices up.
-            unsafe { backing::give_back_end(page.heap(), end) };
+            unsafe { backing::give_back_end(page.heap(), end, kept.slices) };
         }
     }
 }
