@@ -67,12 +67,22 @@ pub(crate) fn with_relief<T>(
 #[inline(never)]
 fn relieve(heap: &'static HeapCore, bytes: usize, cause: AllocCause) -> bool {
     refcount::reclaim_retired(heap);
-    let is_full =
-        |outer: &&HeapCore| outer.config().growth == Growth::Fixed || outer.budget.room() < bytes;
-    match cause {
-        AllocCause::OutOfMemory => for_each_heap(None, has_slack, release_slack),
-        _ => within(heap.lineage().find(is_full).unwrap_or(heap)),
+    if cause == AllocCause::OutOfMemory {
+        return for_each_heap(None, has_slack, release_slack);
     }
+    let is_full =
+        |outer: &HeapCore| outer.config().growth == Growth::Fixed || outer.budget.room() < bytes;
+    // Any number of levels may be in the way. Past one that stays full, a sweep would gain nothing.
+    let mut is_any = None;
+    for outer in heap.lineage() {
+        if is_full(outer) {
+            is_any = Some(within(outer) || is_any == Some(true));
+            if is_full(outer) {
+                break;
+            }
+        }
+    }
+    is_any.unwrap_or_else(|| within(heap))
 }
 
 /// Releases the lanes and unused growth steps of a heap, and of those within it. Returns whether there were any.
