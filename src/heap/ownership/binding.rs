@@ -72,21 +72,29 @@ impl LaneGuard {
             return None;
         }
         let (thread, slot) = (Thread::at_rest().or_else(register)?, heap.slot());
-        let parked =
-            (heap.lanes.last_parked.get()).filter(|lane| lane.owner.load(Relaxed) == PARKED);
+        // The fast path would serve any thread from the bins of an unshared heap's lane.
+        let parked = (heap.lanes.last_parked.get())
+            .filter(|lane| lane.owner.load(Relaxed) == PARKED && heap.admits_thread());
         // Under full checks, a leased page is what keeps a freed block in sight.
         let is_eager = access == Access::Handle
             && (heap.lanes.newest.load(Relaxed).is_null() || heap.config().checks == Checks::Full);
         if !is_eager && parked.is_none() && !thread.count_cold_call(slot) {
             return None;
         }
-        evict(thread, thread.lane_in(slot));
+        // Until the thread is busy, a handler may bind a lane in the slot.
+        let _ = thread.enter(&NO_LANE);
+        let lane = thread.lane_in(slot);
+        if lane.id.get() == heap.id() && thread.enter(lane) {
+            return Some(Self { lane, thread });
+        }
+        evict(thread, lane);
         let adopted = parked.filter(|lane| ticket::try_adopt(lane));
         let Some(lane) = adopted.or_else(|| roster::new_lane(heap)) else {
             thread.leave();
             return None;
         };
         thread.bind(slot, lane);
+        heap.root().releases.note_cause();
         if adopted.is_none() {
             lane.misses.set(if is_eager { u8::MAX } else { 0 });
             roster::enlist(heap, lane);
@@ -156,6 +164,11 @@ pub(super) fn leave_at_exit(thread: &Thread, lane: &'static Lane) {
             {
                 heap.lineage()
                     .for_each(|outer| outer.lanes.has_exited.set(true));
+                // A last sweep that finds an earlier request leaves `owner` as it is, so parking
+                // does not notice it. Without a barrier, that sweep has not taken the lane.
+                if heap.stage() != Stage::Live {
+                    roster::release_if(lane, || ticket::try_adopt(lane));
+                }
             }
             // SAFETY: we took this pin above.
             unsafe { refcount::unpin(heap) };
