@@ -110,16 +110,31 @@ impl RegionList {
     }
 
     /// Where the first free run of this length starts.
+    #[inline(always)]
     pub(super) fn find(&self, slices: usize) -> Option<(&'static Region, usize)> {
+        let (section, first) = self.find_after(None, slices)?;
+        Some((section.region()?, first))
+    }
+
+    /// The same among the sections that follow one, with the section that has the run.
+    pub(super) fn find_after(
+        &self,
+        last: Option<&'static Section>,
+        slices: usize,
+    ) -> Option<(&'static Section, usize)> {
         // A release clears the hints of one section before its own, so none may speak of longer runs.
         let hinted = slices.min(SECTION_SLICES) as u16;
-        let (mut section, mut waste) = (self.0.get()?, 0);
+        let mut section = match last {
+            Some(last) => next(last, true, |_| ())?,
+            None => self.0.get()?,
+        };
+        let mut waste = 0;
         loop {
             let node = &section.node;
             let may_hold = !node.subtree.rules_out(slices);
             if may_hold && !node.own.rules_out(slices) {
                 if let Some(first) = section.find(slices) {
-                    return Some((section.region()?, first));
+                    return Some((section, first));
                 }
                 waste += WASTE_OF_A_VISIT + section.slices().len();
                 if waste > WASTE_WITHOUT_HINTS {

@@ -100,10 +100,12 @@ impl Placement {
             return Some(run);
         }
         // A shorter hole may still lie just right.
-        extents.find(slices)?;
-        for extent in extents.iter() {
-            let mut from = 0;
-            while let Some(free) = extent.free_run_from(from) {
+        let mut last = None;
+        loop {
+            let (section, mut from) = extents.find_after(last, slices)?;
+            let (extent, end) = (section.region()?, section.slices().end);
+            last = Some(section);
+            while let Some(free) = extent.free_run_from(from).filter(|free| free.start < end) {
                 let first = free.start + self.lead(extent.address_of(free.start));
                 if first + slices > free.end {
                     from = free.end.max(first);
@@ -112,7 +114,6 @@ impl Placement {
                 }
             }
         }
-        None
     }
 
     /// Takes the aligned part of the first hole that is sure to have one. Also says how much of it was zero.

@@ -1,6 +1,7 @@
 //! Sleeping threads and their heaps add no instructions to another thread's calls, and a handler
 //! may interrupt the steps that see to that.
 
+use std::alloc::Layout;
 use std::sync::mpsc::Sender;
 use std::sync::{Mutex, OnceLock};
 use std::thread;
@@ -94,6 +95,26 @@ fn a_dropped_readers_pin_holds_for_a_handler_at_any_step() {
             drop(guard);
             epoch::barrier(PATIENCE).unwrap();
         });
+    });
+}
+
+/// A heap that retains its memory has an extent for each such block.
+#[test]
+fn full_extents_slow_no_aligned_allocation() {
+    in_child(|| {
+        let layout = Layout::from_size_align(SLICE, 4 * SLICE).unwrap();
+        let beside = |extents: usize| {
+            let heap = Heap::builder().retain(true).build().unwrap();
+            let _kept =
+                Vec::from_iter((0..extents).map(|_| Block::try_new(&heap, layout).unwrap()));
+            // SAFETY: the block is live, and is not used again.
+            let reuse_the_last = || unsafe { tenure::free(heap.alloc(layout).unwrap()) };
+            reuse_the_last();
+            reuse_the_last();
+            stepper::count(reuse_the_last)
+        };
+        let (few, many) = (beside(50), beside(500));
+        assert!(many < 3 * few, "{few} {many}");
     });
 }
 
