@@ -26,8 +26,43 @@ const LEAF_SLICES: usize = (1 << LEAF_BITS) / SLICE;
 /// What a `free` needs first about a slice.
 #[repr(C)]
 pub(crate) struct Entry {
-    pub(crate) bin: Word,
+    pub(crate) bin: BinWord,
     pub(crate) page: Address,
+}
+
+/// A word that is zero for no bin, but is not stored so.
+///
+/// A `free` compares the stored word with a lane that may have been purged, and so reads as zero.
+#[repr(transparent)]
+pub(crate) struct BinWord(Word);
+
+impl BinWord {
+    /// A one in the first 32 bits.
+    const FLIP: usize = if cfg!(target_endian = "big") {
+        1 << 32
+    } else {
+        1
+    };
+
+    /// The value that is stored as this word, and the other way round.
+    #[cfg_attr(tenure_optimized, inline(always))]
+    pub(crate) fn flip(word: usize) -> usize {
+        word ^ Self::FLIP
+    }
+
+    #[cfg_attr(tenure_optimized, inline(always))]
+    pub(crate) fn get(&self) -> usize {
+        Self::flip(self.0.get())
+    }
+
+    /// # Safety
+    ///
+    /// No other thread is writing the entry.
+    #[cfg_attr(tenure_optimized, inline(always))]
+    pub(crate) unsafe fn get_settled(&self) -> usize {
+        // SAFETY: the caller's condition is the same.
+        Self::flip(unsafe { self.0.get_settled() })
+    }
 }
 
 #[repr(C)]
@@ -63,7 +98,7 @@ pub(crate) fn fill(start: usize, slices: usize, bin: usize, page: *mut u8) {
     let (mut slice, end) = (start / SLICE, start / SLICE + slices);
     while let Some(leaf) = leaf(slice * SLICE).filter(|_| slice < end) {
         for entry in leaf.entries[slice % LEAF_SLICES..].iter().take(end - slice) {
-            entry.bin.set(bin);
+            entry.bin.0.set(BinWord::flip(bin));
             entry.page.set(page);
         }
         slice = (slice + 1).next_multiple_of(LEAF_SLICES);

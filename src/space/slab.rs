@@ -2,8 +2,13 @@
 //!
 //! A stale reference to a record stays a valid reference: it finds the record
 //! unused, or serving someone else. The protocols above rely on that.
+//!
+//! A slab may [purge](Slab::purge) its unused records. It then notes each run of them in a *gap*,
+//! since a purged record cannot hold a link.
 
+use core::ops::Range;
 use core::ptr::{self, NonNull};
+use core::slice;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use crate::os::memory;
@@ -14,6 +19,9 @@ use crate::sync::relaxed::Half;
 /// The records in the first chunk. Each later chunk has twice as many.
 pub const FIRST_CHUNK: u32 = 64;
 const USUAL_CHUNKS: usize = 20;
+
+/// A purge is due once records of this many bytes have been given back.
+const PURGE_AFTER: usize = 1 << 20;
 
 /// In a slab of the usual size, every index and its successor fit in this many bits.
 pub(crate) const INDEX_BITS: u32 = USUAL_CHUNKS as u32 + FIRST_CHUNK.ilog2();
@@ -90,12 +98,32 @@ impl Stack {
     }
 }
 
+/// Adjacent records that are unused, and have been purged.
+struct Gap {
+    place: Place,
+    start: Half,
+    end: Half,
+}
+
+// SAFETY: every field is an atomic for which zero is valid.
+unsafe impl Record for Gap {
+    fn place(&self) -> &Place {
+        &self.place
+    }
+}
+
+static GAPS: Slab<Gap> = Slab::new();
+
 /// Records by index, in chunks that are mapped as they are needed. Any handler may use one.
 pub struct Slab<T, const CHUNKS: usize = USUAL_CHUNKS> {
     chunks: [AtomicPtr<T>; CHUNKS],
     /// How many records have ever been handed out.
     made: AtomicU32,
     unused: Stack,
+    gaps: Stack,
+    /// Hints: how many records have been given back since the last purge, and how many that one had to leave.
+    returned: Half,
+    left: Half,
 }
 
 impl<T: Record, const CHUNKS: usize> Slab<T, CHUNKS> {
@@ -106,6 +134,9 @@ impl<T: Record, const CHUNKS: usize> Slab<T, CHUNKS> {
             chunks: [const { AtomicPtr::new(ptr::null_mut()) }; CHUNKS],
             made: AtomicU32::new(0),
             unused: Stack::new(),
+            gaps: Stack::new(),
+            returned: Half::zero(),
+            left: Half::zero(),
         }
     }
 
@@ -130,11 +161,107 @@ impl<T: Record, const CHUNKS: usize> Slab<T, CHUNKS> {
     pub(crate) fn take_mapped(&self) -> Option<&'static T> {
         self.unused.pop(self).or_else(|| {
             let advance = |made| self.get(made).map(|_| made + 1);
-            let index = self.made.fetch_update(Relaxed, Relaxed, advance).ok()?;
+            let index = match self.take_from_gap() {
+                Some(index) => index,
+                None => self.made.fetch_update(Relaxed, Relaxed, advance).ok()?,
+            };
             let record = self.get(index)?;
             record.place().index.set(index);
             Some(record)
         })
+    }
+
+    fn take_from_gap(&self) -> Option<u32> {
+        // A model purges nothing, and need not stop to see that.
+        let gap = (!cfg!(tenure_loom_heap)).then(|| self.gaps.pop(&GAPS))??;
+        let index = gap.start.get();
+        gap.start.set(index + 1);
+        match index + 1 < gap.end.get() {
+            true => self.gaps.push(gap),
+            false => GAPS.give_back(gap),
+        }
+        Some(index)
+    }
+
+    /// Notes that this many records have been given back. Returns whether they pay for a purge.
+    pub(crate) fn is_purge_due_after(&self, records: usize) -> bool {
+        if records > 0 {
+            self.returned.add(records as u32);
+        }
+        let least = (PURGE_AFTER / size_of::<T>()).max(self.left.get() as usize / 4);
+        self.returned.get() as usize >= least
+    }
+
+    /// Returns to the system each OS page that has only unused records.
+    ///
+    /// # Safety
+    ///
+    /// A stale reference may see an unused record turn to zeroes. The slab did not
+    /// [start with](Self::starting_with) records, and their size is a power of two up to 4096.
+    #[cold]
+    pub(crate) unsafe fn purge(&self) {
+        if cfg!(tenure_loom_heap) || self.returned.get() == 0 {
+            return;
+        }
+        let made = self.made();
+        let bytes = (made as usize).next_multiple_of(memory::page_size());
+        let Some(scratch) = memory::map_sparse(bytes) else {
+            return;
+        };
+        self.returned.set(0);
+        self.left.set(0);
+        // SAFETY: the mapping is ours, is this long, and is zero.
+        let is_ours = unsafe { slice::from_raw_parts_mut(scratch.cast().as_ptr(), made as usize) };
+        // The count ends the loop, however fast other threads give records back.
+        for _ in 0..made {
+            let Some(record) = self.unused.pop(self) else {
+                break;
+            };
+            match is_ours.get_mut(record.place().index() as usize) {
+                Some(mark) => *mark = true,
+                None => self.give_back(record),
+            }
+        }
+        let mut start = 0;
+        for (end, is_ours) in (0..).zip(is_ours.iter().chain([&false])) {
+            if !is_ours || locate(end).1 == 0 {
+                // SAFETY: we took these records, which lie in one chunk. The caller allows the rest.
+                unsafe { self.purge_run(start..end) };
+                start = end + u32::from(!is_ours);
+            }
+        }
+        // SAFETY: the marks are not used again.
+        unsafe { memory::unmap(scratch, bytes) };
+    }
+
+    /// Purges the whole OS pages of a run, and gives the records at its ends back.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::purge`]. The records are the caller's, and lie in one chunk.
+    unsafe fn purge_run(&self, run: Range<u32>) {
+        let (chunk, offset) = locate(run.start);
+        let per_page = memory::page_size() / size_of::<T>();
+        let skipped = offset.next_multiple_of(per_page) - offset;
+        let length = run.len().saturating_sub(skipped) / per_page * per_page;
+        let mut purged = 0..0;
+        let first = (self.chunks.get(chunk)).and_then(|start| NonNull::new(start.load(Relaxed)));
+        let first = first.filter(|_| length > 0);
+        if let Some((first, gap)) = first.and_then(|first| Some((first, GAPS.take()?))) {
+            purged.start = run.start + skipped as u32;
+            purged.end = purged.start + length as u32;
+            // SAFETY: a chunk starts on an OS page, so these are whole ones, and the caller gives them up.
+            unsafe { memory::discard(first.add(offset + skipped).cast(), length * size_of::<T>()) };
+            gap.start.set(purged.start);
+            gap.end.set(purged.end);
+            self.gaps.push(gap);
+        }
+        for index in run.filter(|index| !purged.contains(index)) {
+            if let Some(record) = self.get(index) {
+                self.left.add(1);
+                self.give_back(record);
+            }
+        }
     }
 
     /// Maps room for at least as many records again as have been made, if the system allows.
@@ -246,6 +373,26 @@ mod tests {
         let now = slab.unused.0.load(Relaxed);
         assert_eq!(now as u32, seen as u32);
         assert_ne!(now, seen);
+    }
+
+    #[test]
+    #[cfg_attr(miri, ignore = "it takes too long")]
+    fn a_purge_spares_the_records_in_use_and_loses_no_other() {
+        const COUNT: u32 = 40_000;
+        let slab = Slab::<Place>::new();
+        let is_kept = |index: &u32| index % 9001 == 700;
+        let records = std::vec::Vec::from_iter((0..COUNT).map(|_| slab.take().unwrap()));
+        let unused = records.iter().filter(|record| !is_kept(&record.index()));
+        slab.is_purge_due_after(unused.map(|record| slab.give_back(record)).count());
+        // SAFETY: nothing relies on what an unused record holds.
+        unsafe { slab.purge() };
+
+        assert!(slab.gaps.peek(&GAPS).is_some());
+        let mut indices = std::vec::Vec::from_iter((0..COUNT).filter(is_kept));
+        assert!((indices.iter()).all(|&index| records[index as usize].index() == index));
+        indices.extend((indices.len() as u32..COUNT).map(|_| slab.take().unwrap().index()));
+        indices.sort_unstable();
+        assert!(indices.into_iter().eq(0..COUNT));
     }
 
     #[test]

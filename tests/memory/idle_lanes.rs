@@ -71,6 +71,64 @@ fn a_thread_that_used_many_heaps_costs_under_16_kib() {
     });
 }
 
+#[test]
+fn a_thread_that_made_hundreds_of_allocations_costs_under_16_kib() {
+    in_child(|| {
+        let heap = Heap::new().unwrap();
+        let cost = bytes_per_thread(|| {
+            (0..900).for_each(|turn| drop(Block::new(&heap, 100 * (1 + turn % 30))));
+        });
+        assert!(cost < 16 * KIB, "{cost} bytes");
+    });
+}
+
+#[test]
+fn a_thread_that_made_dozens_of_calls_on_many_heaps_costs_under_16_kib() {
+    in_child(|| {
+        let heaps = Vec::from_iter((0..32).map(|_| Heap::new().unwrap()));
+        let cost = bytes_per_thread(|| heaps.iter().for_each(|heap| drop(many(heap, 20, 64))));
+        assert!(cost < 16 * KIB, "{cost} bytes");
+    });
+}
+
+/// A lane keeps its page when the last block is freed.
+#[test]
+fn only_a_few_threads_get_the_lanes_of_many_that_have_exited_early() {
+    within(|| {
+        let heap = Heap::new().unwrap();
+        let all_have_lanes = Barrier::new(40);
+        thread::scope(|scope| {
+            let work = || (earn_a_lane(&heap), all_have_lanes.wait());
+            for worker in Vec::from_iter((0..40).map(|_| scope.spawn(work))) {
+                worker.join().unwrap();
+            }
+        });
+        let _sleepers = Vec::from_iter((0..40).map(|_| {
+            let heap = heap.clone();
+            then_sleep(move || (0..20).for_each(|_| drop(Block::new(&heap, 64)))).1
+        }));
+        let held = heap.stats().held_bytes;
+        assert!((SLICE..=8 * SLICE).contains(&held), "{held}");
+    });
+}
+
+#[test]
+fn the_records_of_lanes_go_back_when_their_heaps_end() {
+    const HEAPS: usize = 4000;
+    in_child(|| {
+        for _ in 0..2 {
+            let heaps = Vec::from_iter((0..HEAPS).map(|_| Heap::new().unwrap()));
+            // A heap's first call gets it a lane, whose record has 2 KiB.
+            heaps.iter().for_each(|heap| drop(Block::new(heap, 64)));
+            heaps.iter().for_each(Heap::trim);
+            let before = resident_bytes();
+            drop(heaps);
+            let returned = before.saturating_sub(resident_bytes());
+            assert!(returned >= HEAPS * 2 * KIB * 3 / 4, "{returned}");
+        }
+    });
+}
+
 /// A lane that cannot be taken is no work under way, so there is nothing to wait for.
 #[test]
 fn stats_does_not_sleep_over_idle_lanes_that_are_out_of_reach() {
@@ -78,7 +136,7 @@ fn stats_does_not_sleep_over_idle_lanes_that_are_out_of_reach() {
         let heap = Heap::new().unwrap();
         let _sleepers = Vec::from_iter((0..10).map(|_| {
             let heap = heap.clone();
-            then_sleep(move || drop(many(&heap, 200, 100))).1
+            then_sleep(move || earn_a_lane(&heap)).1
         }));
         heap.stats();
         thread::sleep(Duration::from_millis(100));
@@ -97,7 +155,7 @@ fn stats_releases_the_lanes_of_many_threads_that_stay_idle() {
         let heap = Heap::new().unwrap();
         let _sleepers = Vec::from_iter((0..40).map(|_| {
             let heap = heap.clone();
-            then_sleep(move || drop(many(&heap, 200, 100))).1
+            then_sleep(move || earn_a_lane(&heap)).1
         }));
         assert!(heap.stats().held_bytes >= 40 * SLICE);
         while heap.stats().held_bytes > 0 {

@@ -16,6 +16,7 @@ mod support;
 mod address_space;
 mod aligned;
 mod arenas;
+mod caches;
 mod histories;
 mod idle_lanes;
 mod resident;

@@ -194,7 +194,7 @@ fn sleeping_threads_do_not_keep_a_busy_one_from_caching_for_good() {
         let work = |heap: &Heap| (1..=16).for_each(|size| drop(many(heap, 70, 64 * size)));
         let _sleepers = Vec::from_iter((0..8).map(|_| {
             let heap = heap.clone();
-            then_sleep(move || work(&heap)).1
+            then_sleep(move || (earn_a_lane(&heap), work(&heap))).1
         }));
         let held = heap.stats().held_bytes;
         assert!(held > 512 * KIB);

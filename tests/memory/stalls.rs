@@ -57,7 +57,7 @@ fn stats_waits_for_an_exit() {
 fn crowd_of(heap: &Heap) -> impl FnOnce() + use<> {
     let sleepers = Vec::from_iter((0..700).map(|_| {
         let heap = heap.clone();
-        then_sleep(move || drop(many(&heap, 40, 100))).1
+        then_sleep(move || earn_a_lane(&heap)).1
     }));
     || {
         thread::spawn(|| {

@@ -167,6 +167,17 @@ pub fn many(heap: &Heap, count: usize, size: usize) -> Vec<Block> {
     (0..count).map(|_| Block::new(heap, size)).collect()
 }
 
+/// A thread has a lane of a heap after this many calls on it, at the latest.
+pub const CALLS_FOR_A_LANE: usize = 2048;
+
+/// Makes enough calls for the calling thread to have a cache of `heap`, unless that is full.
+pub fn earn_a_lane(heap: &Heap) {
+    for _ in 0..CALLS_FOR_A_LANE / 2 + 1 {
+        // SAFETY: the block is live, and is not used again.
+        let _ = (heap.alloc(bytes(16))).map(|block| unsafe { tenure::free(block) });
+    }
+}
+
 /// Allocates until `heap` refuses.
 pub fn fill(heap: &Heap, size: usize) -> (Vec<Block>, AllocError) {
     let mut blocks = Vec::new();

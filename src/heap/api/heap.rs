@@ -17,7 +17,7 @@ use crate::heap::meta::heap::{HeapCore, bar};
 use crate::heap::meta::page::Page;
 use crate::heap::ops::stats::HeapStats;
 use crate::heap::ops::{destroy, realloc, retired, stats, validate};
-use crate::heap::ownership::{refcount, relief};
+use crate::heap::ownership::{refcount, relief, roster};
 use crate::heap::stack::{self, Frame};
 use crate::ptr::Ptr;
 use crate::scope::Scope;
@@ -187,6 +187,7 @@ impl Heap {
         retired::reclaim_for(self.core());
         relief::trim(self.core());
         if Scope::current().is_normal() {
+            roster::purge_records();
             space::trim();
         }
     }

@@ -3,16 +3,30 @@
 //! A lane cannot be taken from a thread that is in the middle of a call, and an allocation never
 //! waits. So the caches and leases under a heap that has a bound may take only a part of it, its
 //! *allowance*. A lane charges every heap in its lineage, and keeps the charge until it is flushed.
+//!
+//! The charges are also added up for the process. That sum denies nothing, for those who hold it
+//! may be asleep and out of reach. It only tells when lanes must [keep less](is_crowded).
 
 use core::sync::atomic::Ordering::Relaxed;
 
 use crate::heap::meta::heap::HeapCore;
 use crate::heap::meta::lane::Lane;
+use crate::sync::plain::AtomicUsize;
 
 /// The allowance is one part in this many of the bound.
 const PARTS: usize = 4;
 /// A lane charges this much at a time, or a 32nd of the allowance if that is less.
-const STEP: usize = 1 << 20;
+const STEP: usize = 256 << 10;
+/// What the lanes of all heaps may have charged before the process is crowded.
+const ROOMY: usize = 32 << 20;
+
+static ALL_CHARGES: AtomicUsize = AtomicUsize::new(0);
+
+/// Whether lanes keep so much in all that each must empty its bins as a burst ends, and idle ones are released.
+#[inline]
+pub(crate) fn is_crowded() -> bool {
+    ALL_CHARGES.load(Relaxed) > ROOMY
+}
 
 /// This heap's own allowance.
 fn of(heap: &HeapCore) -> usize {
@@ -62,6 +76,7 @@ fn try_raise(lane: &Lane, least: usize) -> bool {
             return false;
         }
     }
+    ALL_CHARGES.fetch_add(bytes, Relaxed);
     lane.allowed.add(bytes);
     true
 }
@@ -70,6 +85,7 @@ fn try_raise(lane: &Lane, least: usize) -> bool {
 pub(super) fn release(lane: &Lane) {
     if lane.allowed.get() > 0 {
         refund(lane.heap().lineage(), lane.allowed.get());
+        ALL_CHARGES.fetch_sub(lane.allowed.get(), Relaxed);
     }
     lane.allowed.set(0);
     lane.spent.set(0);

@@ -31,7 +31,7 @@ pub(crate) unsafe fn reset(lane: &Lane) {
         bin.tag.set(NO_TAG);
         queue.ring.clear();
         queue.base.set(0);
-        lane.class_misses[class.index()].set(0);
+        lane.spills[class.index()].set(0);
         lane.cache_limits[class.index()].set(0);
     }
     lane.classes.set(0);

@@ -1,7 +1,4 @@
 //! What a lane does when a bin is empty or full: it turns to pages.
-//!
-//! A lane caches and leases only in the classes that are *hot* for it. In the others each call goes
-//! to the heap's shared pages, so a thread that allocates little keeps nothing.
 
 use super::allowance;
 use crate::heap::base::block::Block;
@@ -15,9 +12,6 @@ use crate::heap::meta::page_state::PageState;
 use crate::heap::page::carve::{CARVE_BYTES, History, Taken};
 use crate::heap::page::lease::{self, Lease};
 use crate::heap::page::search;
-
-/// A class is hot after this many misses. Every class is, once the lane's count is at its maximum.
-const HOT_AFTER: u8 = if cfg!(tenure_loom_heap) { 1 } else { 32 };
 
 /// A free leases no page for a lane that keeps this much, or a quarter of the allowance.
 const MOST_FOR_FREES: usize = 8 << 20;
@@ -39,7 +33,7 @@ pub(crate) unsafe fn source(lane: &'static Lane, class: SizeClass) -> Result<Sou
     if !lane.bin(class).head.get().is_null() {
         return Ok(Source::Bin);
     }
-    let is_hot = note_miss(lane, class);
+    note_miss(lane, class);
     while let Some(page) = lane.queue(class).ring.first() {
         // SAFETY: the ring keeps the lane's leases.
         let lease = unsafe { Lease::resume(page) };
@@ -49,7 +43,7 @@ pub(crate) unsafe fn source(lane: &'static Lane, class: SizeClass) -> Result<Sou
         give_up(lane, lease);
     }
     let lease = search::lease(lane.heap(), class, expected_use(lane, class))?;
-    Ok(match is_hot && allowance::try_spend(lane, lease.bytes()) {
+    Ok(match allowance::try_spend(lane, lease.bytes()) {
         true => Source::Leased(keep(lane, lease)),
         false => Source::Shared(lease),
     })
@@ -105,9 +99,13 @@ pub(crate) unsafe fn put(lane: &'static Lane, page: &'static Page, block: Block)
             return;
         }
         // A lane that only frees would keep the page from those that could use it.
-        let is_caching = lane.cache_limits[class.index()].get() > 0;
-        if is_caching && !page.glance().has(PageState::LEASED | PageState::FREED_LIST) {
-            lease_for_frees(lane, page);
+        if lane.cache_limits[class.index()].get() > 0 {
+            let is_full = !page.glance().has(PageState::LEASED | PageState::FREED_LIST);
+            if allowance::is_crowded() || is_full && !try_lease_within_share(lane, page) {
+                spill(lane, page);
+            }
+        } else if lane.spills[class.index()].get() > 0 {
+            lease_one_at_a_time(lane, page);
         }
         put_in_page(lane, page, block);
     }
@@ -134,17 +132,54 @@ unsafe fn put_in_page(lane: &Lane, page: &'static Page, block: Block) {
     }
 }
 
+/// The most that a lane may keep and still lease a page for its frees.
+fn share(lane: &Lane) -> usize {
+    MOST_FOR_FREES.min(allowance::tightest(lane.heap()).1 / 4)
+}
+
 /// The first free into a full page leases it, so that the frees that follow need no atomic operation.
+///
+/// Returns false if the lane has had its share.
 #[inline(never)]
-unsafe fn lease_for_frees(lane: &'static Lane, page: &'static Page) {
-    let most = MOST_FOR_FREES.min(allowance::tightest(lane.heap()).1 / 4);
-    if lane.spent.get() + page.bytes() > most {
-        // A burst is ending, and each cached block would keep a page of it open.
-        if most >= LEAST_BURST {
-            // SAFETY: the caller holds the lane.
-            unsafe { stop_caching(lane, page.class()) };
-        }
-    } else if allowance::try_spend(lane, page.bytes()) {
+fn try_lease_within_share(lane: &'static Lane, page: &'static Page) -> bool {
+    let is_within = lane.spent.get() + page.bytes() <= share(lane);
+    if is_within {
+        lease_for_frees(lane, page);
+    }
+    is_within
+}
+
+/// Counts a free that found its bin full, in a lane that may keep no more.
+///
+/// Once there have been as many since the last miss as the bin has blocks, a burst is ending, and
+/// each of those blocks would keep a page of it open. The count also pays for emptying the bin.
+#[inline(never)]
+unsafe fn spill(lane: &'static Lane, page: &'static Page) {
+    let class = page.class();
+    let spills = &lane.spills[class.index()];
+    let cached = i32::from(lane.cache_limits[class.index()].get()) - lane.bin(class).room.get();
+    let count = spills.get().saturating_add(1);
+    spills.set(count);
+    if i32::from(count) >= cached.min(u8::MAX.into()) && share(lane) >= LEAST_BURST {
+        lease_one_at_a_time(lane, page);
+        // SAFETY: the caller holds the lane.
+        unsafe { stop_caching(lane, class) };
+    }
+}
+
+/// While a burst ends, a lane leases one page beside the one that it allocates from. That is all
+/// that frees in the order of allocation need.
+#[inline]
+fn lease_one_at_a_time(lane: &'static Lane, page: &'static Page) {
+    let ring = &lane.queue(page.class()).ring;
+    if !page.glance().has(PageState::LEASED) && ring.iter().nth(1).is_none() {
+        lease_for_frees(lane, page);
+    }
+}
+
+#[inline(never)]
+fn lease_for_frees(lane: &'static Lane, page: &'static Page) {
+    if allowance::try_spend(lane, page.bytes()) {
         match Lease::try_new(page) {
             Some(lease) => _ = keep(lane, lease),
             None => lane.spent.sub(page.bytes()),
@@ -194,18 +229,12 @@ fn begin_class(lane: &Lane, class: SizeClass) {
     }
 }
 
-/// Returns whether the class is hot.
-fn note_miss(lane: &Lane, class: SizeClass) -> bool {
+fn note_miss(lane: &Lane, class: SizeClass) {
     begin_class(lane, class);
-    let misses = &lane.class_misses[class.index()];
-    for count in [misses, &lane.misses] {
-        count.set(count.get().saturating_add(1));
-    }
-    let is_hot = misses.get() >= HOT_AFTER || lane.misses.get() == u8::MAX;
-    if is_hot && has_bins(lane) {
+    lane.spills[class.index()].set(0);
+    if has_bins(lane) {
         grow_cache(lane, class);
     }
-    is_hot
 }
 
 /// Raises a bin's limit to the class's own. Where the allowance is small, it only doubles.

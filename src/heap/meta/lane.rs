@@ -7,6 +7,8 @@
 //! - A bin may hold any block of its class in the lane's heap, whoever leases that block's page.
 //! - A lane pins its heap while it is in use. Its record stays with the heap until the heap ends.
 //! - Between uses it has nothing, and no bin has a tag.
+//! - A record that no heap has may be purged at any moment. Zeroed, it has no owner, no heap's id,
+//!   and no live block's tag.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::{iter, mem, ptr};
@@ -54,6 +56,8 @@ pub(crate) struct LaneSet {
     /// About how many lanes the last pruning left, and how many have been parked or spent since.
     pub(crate) length: Half,
     pub(crate) idled: Half,
+    /// How many threads may have a lane early, in place of those that have been released. A hint.
+    pub(crate) vacancies: Byte,
     pub(crate) is_pruning: plain::AtomicBool,
     /// Whether a thread has exited and left a lane parked, here or in a heap within this one.
     pub(crate) has_exited: Flag,
@@ -96,7 +100,7 @@ pub(crate) struct Bin {
 }
 
 /// What the map says of a page's blocks: which bin takes them, in whichever thread frees them.
-/// It is all zero if none does.
+/// If none does, it leads to the first bin of the first slot, with a tag that no bin has.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct BinId {
@@ -121,7 +125,7 @@ impl BinId {
 
     pub(crate) fn into_word(self) -> usize {
         // SAFETY: the fields fill the word.
-        unsafe { mem::transmute(self) }
+        map::BinWord::flip(unsafe { mem::transmute::<Self, usize>(self) })
     }
 
     /// # Safety
@@ -129,7 +133,7 @@ impl BinId {
     /// The entry is that of a live block, and so does not change.
     #[cfg_attr(tenure_optimized, inline(always))]
     pub(crate) unsafe fn of(entry: &map::Entry) -> &Self {
-        // SAFETY: the word is zero, or came from `into_word`.
+        // SAFETY: any word is a valid `Self`. The map stores what `into_word` began with, or no offset.
         unsafe { &*ptr::from_ref(&entry.bin).cast() }
     }
 
@@ -201,9 +205,8 @@ pub(crate) struct Lane {
     pub(crate) allowed: Word,
     pub(crate) spent: Word,
     queues: [PageQueue; CLASSES],
-    /// How often allocation has found each bin empty, and any bin. Both stop at their maximum.
-    pub(crate) class_misses: [Byte; CLASSES],
-    pub(crate) misses: Byte,
+    /// How many frees have found each bin full since its last miss, while the lane could keep no more.
+    pub(crate) spills: [Byte; CLASSES],
     /// How many freed blocks each bin may keep.
     pub(crate) cache_limits: [Byte; CLASSES],
     /// How often the allowance has been too small for the lane.
@@ -212,7 +215,7 @@ pub(crate) struct Lane {
     pub(crate) sibling: Link<Lane>,
     /// The request that a taker last found in `owner`, with that taker's ticket.
     pub(crate) noted: Word,
-    /// A digest of the bins when `stats` last saw them change, and the time of that.
+    /// A digest of the bins when a look for idle lanes last saw them change, and the time of that.
     pub(crate) digest: Half,
     pub(crate) digested_at: Half,
     place: Place,

@@ -6,7 +6,7 @@
 use core::ptr::NonNull;
 
 use super::lookup::Found;
-use super::retired;
+use super::{free_slow, retired};
 use crate::heap::base::block::{Block, Key};
 use crate::heap::base::options::Reclaim;
 use crate::heap::bump::{chunk, cursors};
@@ -230,6 +230,7 @@ unsafe fn overflow<const IS_OBJECT: bool>(
         // SAFETY: the thread is in a lane of the page's heap.
         unsafe { leases::put(lane, page, block) };
         finish::<IS_OBJECT>(lane, thread);
+        free_slow::look_for_idle_lanes_if_closed(page);
     }
 
     // SAFETY: the thread is in the lane, and the page is the block's, and is small.

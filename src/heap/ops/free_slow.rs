@@ -7,7 +7,7 @@ use crate::heap::base::block::Block;
 use crate::heap::lane::leases;
 use crate::heap::meta::page::{Kind, Page};
 use crate::heap::ownership::binding::LaneGuard;
-use crate::heap::ownership::{refcount, sweep};
+use crate::heap::ownership::{idle, refcount, sweep};
 use crate::heap::page::lease::{self, Lease};
 use crate::heap::stack;
 
@@ -30,6 +30,7 @@ pub(super) unsafe fn release(page: &'static Page, block: Block, is_object: bool)
             guard.lane.count_freed_object();
         }
         drop(guard);
+        look_for_idle_lanes_if_closed(page);
         // The last lane may have been taken from this thread to tell it that it has left the heap.
         return stack::review();
     }
@@ -48,6 +49,15 @@ pub(super) unsafe fn release(page: &'static Page, block: Block, is_object: bool)
             heap.live.objects.fetch_sub(1, Release);
             refcount::unpin(heap);
         }
+    }
+    look_for_idle_lanes_if_closed(page);
+}
+
+/// Follows a free to this page. Its record may be another page's by now, which only puts the look off.
+#[inline]
+pub(super) fn look_for_idle_lanes_if_closed(page: &Page) {
+    if page.is(Kind::Vacant) {
+        idle::after_closing_page();
     }
 }
 

@@ -6,14 +6,8 @@ use crate::heap::base::options::Name;
 use crate::heap::meta::builtin::{LIBRARY, STANDARD};
 use crate::heap::meta::heap::{HEAPS, HeapCore};
 use crate::heap::meta::lane::Lane;
-use crate::heap::ownership::{relief, roster, sweep, wait};
-use crate::scope::Scope;
-use crate::{os, space};
-
-/// A reading that has more lanes than this to add up releases those that are idle.
-const FEW_LANES: usize = 8;
-/// A lane is idle once readings have found it unchanged for this long.
-const IDLE_MILLIS: u32 = 50;
+use crate::heap::ownership::{idle, relief, wait};
+use crate::space;
 
 /// What a heap holds. The figures are exact while no call on the heap is in progress.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -35,7 +29,7 @@ pub struct HeapStats {
 /// The statistics of a heap that the caller keeps alive.
 pub(crate) fn of(heap: &'static HeapCore) -> HeapStats {
     wait::between(&heap.root().releases, || {
-        tidy(heap);
+        idle::before_reading(heap);
         sum(heap)
     })
 }
@@ -55,33 +49,6 @@ pub(super) fn sum(heap: &HeapCore) -> HeapStats {
         peak_held_bytes: heap.budget.peak().max(held_bytes),
         failed_allocs: heap.failed_allocs.load(Relaxed),
     }
-}
-
-/// Releases the lanes of threads that have exited or gone idle, so that later readings skip them.
-fn tidy(heap: &'static HeapCore) {
-    relief::finish_exits(heap);
-    if heap.lanes.in_use().nth(FEW_LANES).is_some() && Scope::current().is_normal() {
-        roster::prune(heap);
-        if sweep::can_take_lanes()
-            && heap.lanes.in_use().filter(|lane| is_idle(lane)).count() > FEW_LANES
-        {
-            sweep::some(heap, is_idle, &mut |_| {});
-        }
-    }
-}
-
-/// A guess, since the fast paths leave no other trace than in the bins.
-fn is_idle(lane: &Lane) -> bool {
-    let digest = lane.classes().fold(1_usize, |digest, class| {
-        let bin = lane.bin(class).head.get().addr() ^ lane.balance(class) as usize;
-        digest.wrapping_mul(31).wrapping_add(bin)
-    }) as u32;
-    let now = os::coarse_millis() as u32;
-    if lane.digest.get() != digest {
-        lane.digest.set(digest);
-        lane.digested_at.set(now);
-    }
-    now.wrapping_sub(lane.digested_at.get()) >= IDLE_MILLIS
 }
 
 /// One heap's row of a report.
@@ -153,7 +120,7 @@ fn read_each<T>(
     records.filter_map(move |heap| {
         let read_pinned = || {
             relief::pinned(heap, || {
-                tidy(heap);
+                idle::before_reading(heap);
                 read(heap)
             })
         };

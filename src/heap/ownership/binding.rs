@@ -2,6 +2,8 @@
 //!
 //! A lane costs memory, so a thread earns one by a number of calls. It gets one at once only if
 //! that is the heap's first, which keeps a short-lived heap cheap, or if one is *parked*.
+//! It needs only a few if the heap has a *vacancy*, which a released lane leaves. So a thread that
+//! follows another, or that a sweep has robbed, is soon up to speed, and lanes grow no more numerous.
 //!
 //! A lane is parked, with all that it has, when another heap needs its slot. So is the lane of a
 //! thread that exits, if the heap has a bound. Flushing it would keep its blocks out of reach
@@ -78,7 +80,7 @@ impl LaneGuard {
         // Under full checks, a leased page is what keeps a freed block in sight.
         let is_eager = access == Access::Handle
             && (heap.lanes.newest.load(Relaxed).is_null() || heap.config().checks == Checks::Full);
-        if !is_eager && parked.is_none() && !thread.count_cold_call(slot) {
+        if !is_eager && parked.is_none() && !thread.count_cold_call(heap) {
             return None;
         }
         // Until the thread is busy, a handler may bind a lane in the slot.
@@ -96,7 +98,6 @@ impl LaneGuard {
         thread.bind(slot, lane);
         heap.root().releases.note_cause();
         if adopted.is_none() {
-            lane.misses.set(if is_eager { u8::MAX } else { 0 });
             roster::enlist(heap, lane);
         } else if access == Access::Block {
             roster::meet(heap);

@@ -4,6 +4,7 @@
 //! its heap, which drops a handle to the parent, whose last handle sweeps its lanes.
 
 pub(super) mod binding;
+pub(super) mod idle;
 pub(super) mod refcount;
 pub(super) mod relief;
 pub(super) mod roster;

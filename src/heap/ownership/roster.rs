@@ -11,8 +11,19 @@ use super::ticket::{self, SPENT};
 use crate::heap::lane::flush;
 use crate::heap::meta::heap::HeapCore;
 use crate::heap::meta::lane::{LANES, Lane, NO_TAG, follow};
+use crate::scope::Scope;
 use crate::sync::heap::note_write;
 use crate::sync::relaxed::raw;
+
+/// A heap remembers no more vacancies than this, for threads that allocate little may fill them.
+const MOST_VACANCIES: u8 = 8;
+
+/// Returns whether the heap had a vacancy. Threads that race may take the same one.
+pub(super) fn take_vacancy(heap: &HeapCore) -> bool {
+    let vacancies = &heap.lanes.vacancies;
+    let left = vacancies.get().checked_sub(1);
+    left.inspect(|&left| vacancies.set(left)).is_some()
+}
 
 /// An empty lane, which pins the heap. The caller holds it, and must bind it and [`enlist`] it.
 pub(super) fn new_lane(heap: &'static HeapCore) -> Option<&'static Lane> {
@@ -91,6 +102,7 @@ pub(super) unsafe fn release(lane: &'static Lane) {
         refcount::unless_destroyed(heap, || flush::to_heap(lane));
         flush::reset(lane);
         heap.lanes.idled.add(1);
+        (heap.lanes.vacancies).set(MOST_VACANCIES.min(heap.lanes.vacancies.get() + 1));
         // ORDERING: Release pairs with the Acquire in `prune`, and in `sweep::is_changing_hands`.
         lane.owner.store(SPENT, Release);
         refcount::unpin(heap);
@@ -135,15 +147,27 @@ pub(crate) fn prune(heap: &HeapCore) {
     lanes.is_pruning.store(false, Release);
 }
 
+/// Returns the memory of the records that no heap has to the system. In a scope it does nothing.
+pub(crate) fn purge_records() {
+    if Scope::current().is_normal() {
+        // SAFETY: a stale reference finds a zeroed lane to be nobody's, and `add_record` sets one up anew.
+        unsafe { LANES.purge() };
+    }
+}
+
 /// Gives up every lane of a heap that is ending.
 pub(super) fn release_all(heap: &HeapCore) {
     let lanes = &heap.lanes;
-    lanes.records().for_each(|lane| LANES.give_back(lane));
+    let records = lanes.records().map(|lane| LANES.give_back(lane)).count();
+    if LANES.is_purge_due_after(records) {
+        purge_records();
+    }
     lanes.newest.store(ptr::null_mut(), Relaxed);
     lanes.first.store(ptr::null_mut(), Relaxed);
     lanes.spare.clear();
     lanes.last_parked.set(None);
     lanes.length.set(0);
     lanes.idled.set(0);
+    lanes.vacancies.set(0);
     lanes.has_exited.set(false);
 }

@@ -13,7 +13,7 @@
 use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::binding;
+use super::{binding, roster};
 use crate::heap::meta::builtin::STANDARD;
 use crate::heap::meta::heap::{HeapCore, SLOTS};
 use crate::heap::meta::lane::{Lane, NO_LANE};
@@ -23,10 +23,12 @@ use crate::os::thread::{ExitStage, at_exit, has_exit_hook};
 use crate::os::word::thread_word;
 use crate::space::slab::{Place, Record, Slab};
 use crate::sync::heap::AtomicPtr;
-use crate::sync::relaxed::{Byte, Link, raw};
+use crate::sync::relaxed::{Link, Quarter, raw};
 
 /// A thread gets a lane after this many calls without one, on the heaps of one slot.
-const BIND_AFTER: u8 = if cfg!(tenure_loom_heap) { 2 } else { 32 };
+const BIND_AFTER: u16 = if cfg!(tenure_loom_heap) { 2 } else { 2048 };
+/// Until then it asks for a vacancy once in this many.
+const ASK_EVERY: u16 = 32;
 
 pub(crate) static THREADS: Slab<Thread> = Slab::new();
 
@@ -58,7 +60,7 @@ pub(crate) struct Thread {
     busy: AtomicPtr<Lane>,
     place: Place,
     table: [Link<Lane>; SLOTS],
-    cold_calls: [Byte; SLOTS],
+    cold_calls: [Quarter; SLOTS],
 }
 
 // SAFETY: every field is an atomic for which zero is valid.
@@ -74,7 +76,7 @@ impl Thread {
             busy: AtomicPtr::new(ptr::dangling_mut()),
             place: Place::none(),
             table: [const { Link::to(&NO_LANE) }; SLOTS],
-            cold_calls: [const { Byte::zero() }; SLOTS],
+            cold_calls: [const { Quarter::zero() }; SLOTS],
         }
     }
 
@@ -137,7 +139,7 @@ impl Thread {
             return None;
         }
         early_frees::set(ptr::without_provenance(frees + 1));
-        (frees >= usize::from(BIND_AFTER) * 4).then(Self::register)?
+        (frees >= usize::from(BIND_AFTER.min(ASK_EVERY)) * 4).then(Self::register)?
     }
 
     /// Gives up the calling thread's lanes and its record, for good.
@@ -161,11 +163,16 @@ impl Thread {
         self.place.index()
     }
 
-    /// Counts a call that had no lane. Returns whether the thread has now earned one in this slot.
-    pub(super) fn count_cold_call(&self, slot: u8) -> bool {
-        let calls = &self.cold_calls[usize::from(slot)];
-        calls.set((calls.get() + 1) % BIND_AFTER);
-        calls.get() == 0
+    /// Counts a call that had no lane. Returns whether the thread has now earned one of the heap.
+    pub(super) fn count_cold_call(&self, heap: &HeapCore) -> bool {
+        let calls = &self.cold_calls[usize::from(heap.slot())];
+        calls.add(1);
+        let is_earned =
+            calls.get() >= BIND_AFTER || calls.get() % ASK_EVERY == 0 && roster::take_vacancy(heap);
+        if is_earned {
+            calls.set(0);
+        }
+        is_earned
     }
 
     /// The lane that was last bound in a slot.
