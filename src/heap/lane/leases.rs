@@ -100,9 +100,10 @@ pub(crate) unsafe fn put(lane: &'static Lane, page: &'static Page, block: Block)
         }
         // A lane that only frees would keep the page from those that could use it.
         if lane.cache_limits[class.index()].get() > 0 {
-            let is_full = !page.glance().has(PageState::LEASED | PageState::FREED_LIST);
-            if allowance::is_crowded() || is_full && !try_lease_within_share(lane, page) {
+            if allowance::is_crowded() {
                 spill(lane, page);
+            } else if !page.glance().has(PageState::LEASED | PageState::FREED_LIST) {
+                lease_within_share(lane, page);
             }
         } else if lane.spills[class.index()].get() > 0 {
             lease_one_at_a_time(lane, page);
@@ -138,32 +139,36 @@ fn share(lane: &Lane) -> usize {
 }
 
 /// The first free into a full page leases it, so that the frees that follow need no atomic operation.
-///
-/// Returns false if the lane has had its share.
+/// A lane that has had its share of such pages is at the end of a burst.
 #[inline(never)]
-fn try_lease_within_share(lane: &'static Lane, page: &'static Page) -> bool {
-    let is_within = lane.spent.get() + page.bytes() <= share(lane);
-    if is_within {
-        lease_for_frees(lane, page);
+unsafe fn lease_within_share(lane: &'static Lane, page: &'static Page) {
+    match lane.spent.get() + page.bytes() <= share(lane) {
+        true => lease_for_frees(lane, page),
+        // SAFETY: the caller holds the lane.
+        false => unsafe { end_burst(lane, page) },
     }
-    is_within
 }
 
-/// Counts a free that found its bin full, in a lane that may keep no more.
-///
-/// Once there have been as many since the last miss as the bin has blocks, a burst is ending, and
-/// each of those blocks would keep a page of it open. The count also pays for emptying the bin.
+/// Counts a free that found its bin full while the process is crowded. As many since the last miss
+/// as the bin has blocks are the end of a burst, and pay for emptying the bin.
 #[inline(never)]
 unsafe fn spill(lane: &'static Lane, page: &'static Page) {
     let class = page.class();
     let spills = &lane.spills[class.index()];
-    let cached = i32::from(lane.cache_limits[class.index()].get()) - lane.bin(class).room.get();
-    let count = spills.get().saturating_add(1);
-    spills.set(count);
-    if i32::from(count) >= cached.min(u8::MAX.into()) && share(lane) >= LEAST_BURST {
+    spills.set(spills.get().saturating_add(1));
+    if spills.get() >= lane.cache_limits[class.index()].get() {
+        // SAFETY: the caller holds the lane.
+        unsafe { end_burst(lane, page) };
+    }
+}
+
+/// Empties the bin of the page's class, since each block in it would keep a page of the burst open.
+unsafe fn end_burst(lane: &'static Lane, page: &'static Page) {
+    if share(lane) >= LEAST_BURST {
+        lane.spills[page.class().index()].set(1);
         lease_one_at_a_time(lane, page);
         // SAFETY: the caller holds the lane.
-        unsafe { stop_caching(lane, class) };
+        unsafe { stop_caching(lane, page.class()) };
     }
 }
 
