@@ -98,14 +98,15 @@ pub(crate) unsafe fn put(lane: &'static Lane, page: &'static Page, block: Block)
         if lane.try_push(lane.bin(class), block, lane.key()) {
             return;
         }
+        let is_full = || !page.glance().has(PageState::LEASED | PageState::FREED_LIST);
         // A lane that only frees would keep the page from those that could use it.
         if lane.cache_limits[class.index()].get() > 0 {
             if allowance::is_crowded() {
                 spill(lane, page);
-            } else if !page.glance().has(PageState::LEASED | PageState::FREED_LIST) {
+            } else if is_full() {
                 lease_within_share(lane, page);
             }
-        } else if lane.spills[class.index()].get() > 0 {
+        } else if lane.spills[class.index()].get() > 0 && is_full() {
             lease_one_at_a_time(lane, page);
         }
         put_in_page(lane, page, block);
@@ -166,7 +167,6 @@ unsafe fn spill(lane: &'static Lane, page: &'static Page) {
 unsafe fn end_burst(lane: &'static Lane, page: &'static Page) {
     if share(lane) >= LEAST_BURST {
         lane.spills[page.class().index()].set(1);
-        lease_one_at_a_time(lane, page);
         // SAFETY: the caller holds the lane.
         unsafe { stop_caching(lane, page.class()) };
     }
@@ -176,12 +176,12 @@ unsafe fn end_burst(lane: &'static Lane, page: &'static Page) {
 /// that frees in the order of allocation need.
 #[inline]
 fn lease_one_at_a_time(lane: &'static Lane, page: &'static Page) {
-    let ring = &lane.queue(page.class()).ring;
-    if !page.glance().has(PageState::LEASED) && ring.iter().nth(1).is_none() {
+    if lane.queue(page.class()).ring.iter().nth(1).is_none() {
         lease_for_frees(lane, page);
     }
 }
 
+/// The page must have no list of freed blocks, or the fast path would not notice when it is empty.
 #[inline(never)]
 fn lease_for_frees(lane: &'static Lane, page: &'static Page) {
     if allowance::try_spend(lane, page.bytes()) {
