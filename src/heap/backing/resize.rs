@@ -116,28 +116,28 @@ fn retainer(heap: &'static HeapCore, run: Run) -> Option<&'static HeapCore> {
     (owner.config().retains && owner.config().growth != Growth::Fixed && !is_area).then_some(owner)
 }
 
-/// Whether [`remap`] can move a run.
-pub(crate) fn is_movable(heap: &'static HeapCore, run: Run) -> bool {
-    run.region.is_none() || retainer(heap, run).is_some()
-}
-
-/// Like [`extend`], but has the system move the run's pages to a longer mapping, if it will.
+/// Like [`extend`], but has the system move the run's pages to a longer mapping, if the run is a
+/// whole mapping and the system will.
 ///
 /// # Safety
 ///
-/// The run [is movable](is_movable). After a success nothing uses its old addresses.
+/// The run is the caller's. After a success nothing uses its old addresses.
 pub(crate) unsafe fn remap(
     heap: &'static HeapCore,
     run: &mut Run,
     slices: usize,
     placement: &Placement,
 ) -> Result<bool, AllocError> {
+    let retainer = retainer(heap, *run);
+    if run.region.is_some() && retainer.is_none() {
+        return Ok(false);
+    }
     let (payers, more) = (Payers::of(heap, None), slices - run.slices);
     payers.charge(more)?;
     let location = heap.root().config().location;
     let is_moved = match &placement.map(location.zone(false), &location.addresses(), slices) {
         // SAFETY: the caller gives up the old addresses, and the target is new.
-        Some(target) => unsafe { transfer(retainer(heap, *run), run, target) },
+        Some(target) => unsafe { transfer(retainer, run, target) },
         None => false,
     };
     payers.settle(run, more, is_moved);
@@ -183,7 +183,7 @@ pub(crate) unsafe fn relocate(
     slices: usize,
     kept: usize,
     placement: &Placement,
-) -> Result<(), AllocError> {
+) -> Result<bool, AllocError> {
     let (payers, more) = (Payers::of(heap, run.region), slices - run.slices);
     payers.charge(more)?;
     let target = take_unpaid(heap, payers.source(), slices, placement);
@@ -192,7 +192,7 @@ pub(crate) unsafe fn relocate(
         unsafe { replace(run, target, kept, payers.prefaults()) };
     }
     payers.settle(run, more, target.is_ok());
-    target.map(drop)
+    target.map(|_| true)
 }
 
 /// Takes a run from `source` or the shared space, and charges none of the heaps within that.

@@ -111,11 +111,8 @@ pub(crate) unsafe fn grow(page: &'static Page, need: Need) -> Result<bool, Alloc
 ///
 /// As for [`grow`], which has failed.
 pub(crate) unsafe fn spread(page: &'static Page, need: Need) -> Result<bool, AllocError> {
-    // SAFETY: the caller gives up the old addresses.
-    let slide = |run: &mut Run| unsafe {
-        backing::slide(page.heap(), run, need.slices, need.kept, need.align)
-    };
-    let fits = extend(page, need.slices)? || moving(page, slide)?;
+    // SAFETY: the caller's conditions are the same.
+    let fits = extend(page, need.slices)? || unsafe { slide(page, &need) }?;
     if fits {
         set_block_size(page, need.slices);
     }
@@ -135,33 +132,48 @@ fn extend(page: &'static Page, slices: usize) -> Result<bool, AllocError> {
 ///
 /// As for [`grow`].
 unsafe fn move_away(page: &'static Page, slices: usize, need: &Need) -> Result<bool, AllocError> {
-    let (heap, placement) = (page.heap(), &placement(page, slices, need));
+    let Some(lease) = begin_move(page) else {
+        return Ok(false);
+    };
+    let (run, placement) = (&mut page.run(), &placement(page, slices, need));
     // SAFETY: the caller gives up the old addresses.
-    moving(page, |run| unsafe {
-        if !(backing::is_movable(heap, *run) && backing::remap(heap, run, slices, placement)?) {
-            backing::relocate(heap, run, slices, need.kept, placement)?;
+    let outcome = unsafe {
+        match backing::remap(page.heap(), run, slices, placement) {
+            Ok(false) => backing::relocate(page.heap(), run, slices, need.kept, placement),
+            outcome => outcome,
         }
-        Ok(true)
-    })
+    };
+    end_move(lease, run, outcome)
 }
 
-/// Lets `change` move the page's run, if the page may move. Both return whether it did.
-fn moving(
-    page: &'static Page,
-    change: impl FnOnce(&mut Run) -> Result<bool, AllocError>,
-) -> Result<bool, AllocError> {
-    // A pinned reader may still be at the old address.
-    if page.heap().config().reclaim == Reclaim::Epoch {
-        return Ok(false);
-    }
-    // The lease keeps `validate` from seeing the record and the map disagree.
-    let Some(lease) = Lease::try_new(page) else {
+/// # Safety
+///
+/// As for [`grow`].
+unsafe fn slide(page: &'static Page, need: &Need) -> Result<bool, AllocError> {
+    let Some(lease) = begin_move(page) else {
         return Ok(false);
     };
     let run = &mut page.run();
-    let outcome = change(run);
+    // SAFETY: the caller gives up the old addresses.
+    let outcome = unsafe { backing::slide(page.heap(), run, need.slices, need.kept, need.align) };
+    end_move(lease, run, outcome)
+}
+
+/// Takes the lease of a page that may move. It keeps `validate` from seeing the record and the map disagree.
+fn begin_move(page: &'static Page) -> Option<Lease> {
+    // A pinned reader may still be at the old address.
+    (page.heap().config().reclaim != Reclaim::Epoch).then_some(())?;
+    Lease::try_new(page)
+}
+
+/// Gives the page its new run if the outcome says that it has one, and passes the outcome on.
+fn end_move(
+    lease: Lease,
+    run: &Run,
+    outcome: Result<bool, AllocError>,
+) -> Result<bool, AllocError> {
     if matches!(outcome, Ok(true)) {
-        adopt(page, run, 0);
+        adopt(lease.page(), run, 0);
     }
     lease.give_up();
     outcome
