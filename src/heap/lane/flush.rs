@@ -31,10 +31,10 @@ pub(crate) unsafe fn reset(lane: &Lane) {
         bin.tag.set(NO_TAG);
         queue.ring.clear();
         queue.base.set(0);
-        lane.spills[class.index()].set(0);
         lane.cache_limits[class.index()].set(0);
     }
     lane.classes.set(0);
+    lane.missed.set(0);
     lane.digest.set(0);
     allowance::release(lane);
 }

@@ -98,16 +98,10 @@ pub(crate) unsafe fn put(lane: &'static Lane, page: &'static Page, block: Block)
         if lane.try_push(lane.bin(class), block, lane.key()) {
             return;
         }
-        let is_full = || !page.glance().has(PageState::LEASED | PageState::FREED_LIST);
         // A lane that only frees would keep the page from those that could use it.
-        if lane.cache_limits[class.index()].get() > 0 {
-            if allowance::is_crowded() {
-                spill(lane, page);
-            } else if is_full() {
-                lease_within_share(lane, page);
-            }
-        } else if lane.spills[class.index()].get() > 0 && is_full() {
-            lease_one_at_a_time(lane, page);
+        let has_missed = lane.missed.get() & class.bit() != 0;
+        if has_missed && !page.glance().has(PageState::LEASED | PageState::FREED_LIST) {
+            lease_for_frees(lane, page);
         }
         put_in_page(lane, page, block);
     }
@@ -134,61 +128,33 @@ unsafe fn put_in_page(lane: &Lane, page: &'static Page, block: Block) {
     }
 }
 
-/// The most that a lane may keep and still lease a page for its frees.
-fn share(lane: &Lane) -> usize {
-    MOST_FOR_FREES.min(allowance::tightest(lane.heap()).1 / 4)
-}
-
 /// The first free into a full page leases it, so that the frees that follow need no atomic operation.
-/// A lane that has had its share of such pages is at the end of a burst.
-#[inline(never)]
-unsafe fn lease_within_share(lane: &'static Lane, page: &'static Page) {
-    match lane.spent.get() + page.bytes() <= share(lane) {
-        true => lease_for_frees(lane, page),
-        // SAFETY: the caller holds the lane.
-        false => unsafe { end_burst(lane, page) },
-    }
-}
-
-/// Counts a free that found its bin full while the process is crowded. As many since the last miss
-/// as the bin has blocks are the end of a burst, and pay for emptying the bin.
-#[inline(never)]
-unsafe fn spill(lane: &'static Lane, page: &'static Page) {
-    let class = page.class();
-    let spills = &lane.spills[class.index()];
-    spills.set(spills.get().saturating_add(1));
-    if spills.get() >= lane.cache_limits[class.index()].get() {
-        // SAFETY: the caller holds the lane.
-        unsafe { end_burst(lane, page) };
-    }
-}
-
-/// Empties the bin of the page's class, since each block in it would keep a page of the burst open.
-unsafe fn end_burst(lane: &'static Lane, page: &'static Page) {
-    if share(lane) >= LEAST_BURST {
-        lane.spills[page.class().index()].set(1);
-        // SAFETY: the caller holds the lane.
-        unsafe { stop_caching(lane, page.class()) };
-    }
-}
-
-/// While a burst ends, a lane leases one page beside the one that it allocates from. That is all
-/// that frees in the order of allocation need.
-#[inline]
-fn lease_one_at_a_time(lane: &'static Lane, page: &'static Page) {
-    if lane.queue(page.class()).ring.iter().nth(1).is_none() {
-        lease_for_frees(lane, page);
-    }
-}
-
+///
+/// In a lane that may keep no more, that free shows that a burst is ending. Each cached block would keep a page
+/// of it open, so the bin is emptied. From then on the lane leases one page beside the one that it
+/// allocates from, which is all that frees in the order of allocation need.
+///
 /// The page must have no list of freed blocks, or the fast path would not notice when it is empty.
 #[inline(never)]
-fn lease_for_frees(lane: &'static Lane, page: &'static Page) {
-    if allowance::try_spend(lane, page.bytes()) {
+unsafe fn lease_for_frees(lane: &'static Lane, page: &'static Page) {
+    let (class, most) = (
+        page.class(),
+        MOST_FOR_FREES.min(allowance::tightest(lane.heap()).1 / 4),
+    );
+    let is_caching = lane.cache_limits[class.index()].get() > 0;
+    let has_room =
+        is_caching && lane.spent.get() + page.bytes() <= most && !allowance::is_crowded();
+    let is_burst = !has_room && most >= LEAST_BURST && has_bins(lane);
+    let is_wanted = has_room || is_burst && lane.queue(class).ring.iter().nth(1).is_none();
+    if is_wanted && allowance::try_spend(lane, page.bytes()) {
         match Lease::try_new(page) {
             Some(lease) => _ = keep(lane, lease),
             None => lane.spent.sub(page.bytes()),
         }
+    }
+    if is_burst && is_caching {
+        // SAFETY: the caller holds the lane.
+        unsafe { stop_caching(lane, class) };
     }
 }
 
@@ -236,7 +202,7 @@ fn begin_class(lane: &Lane, class: SizeClass) {
 
 fn note_miss(lane: &Lane, class: SizeClass) {
     begin_class(lane, class);
-    lane.spills[class.index()].set(0);
+    lane.missed.set(lane.missed.get() | class.bit());
     if has_bins(lane) {
         grow_cache(lane, class);
     }

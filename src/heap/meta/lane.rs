@@ -205,9 +205,8 @@ pub(crate) struct Lane {
     pub(crate) allowed: Word,
     pub(crate) spent: Word,
     queues: [PageQueue; CLASSES],
-    /// How many frees have found each bin full since its last miss, while the lane could keep no more.
-    /// For a bin that has been emptied, anything but zero says that a burst is ending.
-    pub(crate) spills: [Byte; CLASSES],
+    /// The classes whose bins an allocation has found empty.
+    pub(crate) missed: Word,
     /// How many freed blocks each bin may keep.
     pub(crate) cache_limits: [Byte; CLASSES],
     /// How often the allowance has been too small for the lane.
