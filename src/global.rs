@@ -12,8 +12,8 @@ use crate::ptr::Ptr;
 ///
 /// With it, [`Heap::enter`] and [`Arena::eval`](crate::Arena::eval) capture
 /// ordinary `String`s, `Vec`s and other crates' code, and a signal handler may
-/// use them. std aborts when an allocation fails, so give such heaps a
-/// [soft limit](crate::HeapBuilder::soft_limit) rather than a hard one.
+/// use them. std aborts when an allocation fails, so under a hard limit use
+/// `try_reserve`, or give such heaps a [soft limit](crate::HeapBuilder::soft_limit).
 ///
 /// ```
 /// #[global_allocator]

@@ -22,7 +22,7 @@ const ROOMY: usize = 32 << 20;
 
 static ALL_CHARGES: AtomicUsize = AtomicUsize::new(0);
 
-/// Whether lanes keep so much in all that each must empty its bins as a burst ends, and idle ones are released.
+/// Whether lanes keep so much in all that each must empty its bins as any burst ends, and idle ones are released.
 #[inline]
 pub(crate) fn is_crowded() -> bool {
     ALL_CHARGES.load(Relaxed) > ROOMY
