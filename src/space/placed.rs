@@ -3,7 +3,7 @@
 use core::ops::Range;
 
 use super::zone::{self, Zone};
-use super::{RegionList, Return, Run, SLICE, huge, map, resize};
+use super::{RegionList, Return, Run, SLICE, huge, map, purge, resize, reuse};
 use crate::os::checker::{self, Event, span};
 use crate::os::memory;
 
@@ -27,6 +27,8 @@ pub(crate) enum Mapping {
     IfHuge,
     /// Yes, so that the system can move it as it grows.
     Own,
+    /// Yes, and an idle one if there is any.
+    Reused,
     /// Yes, and far from the others, so that it can grow without moving.
     Apart,
 }
@@ -51,8 +53,12 @@ impl Placement {
     pub(crate) fn claim(&self, zone: Zone, window: &Range<usize>, slices: usize) -> Option<Run> {
         let mut run = match self.mapping {
             Mapping::IfHuge => self.claim_from_hole(zone, slices),
-            _ => self.map(zone, window, slices),
+            Mapping::Reused => reuse::take(slices, self.align),
+            Mapping::Own | Mapping::Apart => None,
         };
+        if run.is_none() && self.mapping != Mapping::IfHuge {
+            run = self.map(zone, window, slices);
+        }
         if run.is_none() {
             run = super::claim(zone, self.padded(slices), Return::Whole);
             self.trim(&mut run, slices);
@@ -74,6 +80,9 @@ impl Placement {
             run = super::map_alone(zone, self.padded(slices));
             self.trim(&mut run, slices);
         }
+        if self.mapping == Mapping::Reused && huge::is_only_for_growth(slices) {
+            purge::note_fresh(slices);
+        }
         run
     }
 
@@ -91,10 +100,12 @@ impl Placement {
             return Some(run);
         }
         // A shorter hole may still lie just right.
-        extents.find(slices)?;
-        for extent in extents.iter() {
-            let mut from = 0;
-            while let Some(free) = extent.free_run_from(from) {
+        let mut last = None;
+        loop {
+            let (section, mut from) = extents.find_after(last, slices)?;
+            let (extent, end) = (section.region()?, section.slices().end);
+            last = Some(section);
+            while let Some(free) = extent.free_run_from(from).filter(|free| free.start < end) {
                 let first = free.start + self.lead(extent.address_of(free.start));
                 if first + slices > free.end {
                     from = free.end.max(first);
@@ -103,7 +114,6 @@ impl Placement {
                 }
             }
         }
-        None
     }
 
     /// Takes the aligned part of the first hole that is sure to have one. Also says how much of it was zero.
