@@ -39,6 +39,15 @@ impl fmt::Display for CallError {
 
 impl Error for CallError {}
 
+impl From<CallError> for std::io::Error {
+    fn from(error: CallError) -> Self {
+        match error {
+            CallError::Closed => Self::other(error),
+            CallError::Busy => Self::new(std::io::ErrorKind::ResourceBusy, error),
+        }
+    }
+}
+
 /// The value belongs to another thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

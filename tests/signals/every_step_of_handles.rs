@@ -1,8 +1,11 @@
-//! A handler at each instruction of a last drop, a cell's calls and an arena's.
+//! A handler at each instruction of a last drop, and of the calls on a cell, an arena and a resource.
 
+use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Mutex, OnceLock};
 
 use tenure::{Arena, AtomicForeignPtr, Finalizable, ForeignPtr, Heap, Weak, epoch, signal};
+use tenure::{CallError, Local, Serial};
 
 use crate::blocks::*;
 use crate::stepper::{self, interrupt_everywhere};
@@ -184,4 +187,57 @@ fn a_borrowed_value_inside_an_eval_can_be_interrupted() {
         // SAFETY: the arena has not been reset yet.
         interrupt_arena(work, |value| unsafe { &*value }.assert_whole());
     });
+}
+
+/// Stands for a C library, which no two calls or closes may be inside at once.
+fn use_the_library() {
+    static IS_INSIDE: AtomicBool = AtomicBool::new(false);
+    assert!(!IS_INSIDE.swap(true, SeqCst), "two uses overlap");
+    IS_INSIDE.store(false, SeqCst);
+}
+
+/// Interrupts a call that makes a child and the child's drop, with a call and another child's drop.
+macro_rules! interrupt_calls_on {
+    ($rule:ident) => {{
+        type Resource = ForeignPtr<$rule<()>>;
+        thread_local!(static HANDLERS: Cell<Option<[Resource; 2]>> = const { Cell::new(None) });
+
+        fn close() -> impl FnOnce(()) + Send {
+            let value = Counted::new();
+            move |()| (use_the_library(), drop(value)).0
+        }
+        fn child(parent: &Resource) -> Result<Resource, CallError> {
+            // SAFETY: the raw value is nothing.
+            parent.call(|parent| (use_the_library(), unsafe { parent.child((), close()) }).1.unwrap())
+        }
+        fn handler() {
+            signal::scope(|| {
+                if let Some([parent, _sibling]) = &HANDLERS.take() {
+                    assert_ne!(child(parent).err(), Some(CallError::Closed));
+                }
+            });
+        }
+
+        // SAFETY: the raw value is nothing.
+        let parent = unsafe { $rule::new((), close()) };
+        HANDLERS.set(Some([parent.clone(), child(&parent).unwrap()]));
+        let path = || (drop(child(&parent).unwrap()), parent).1;
+        interrupt_everywhere(path, handler, |parent| {
+            drop(HANDLERS.take());
+            signal::run_deferred();
+            assert_eq!(parent.consume(|()| ()), Ok(()));
+            drop(parent);
+            settle();
+        });
+    }};
+}
+
+#[test]
+fn a_serial_call_can_be_interrupted_by_another() {
+    in_child(|| interrupt_calls_on!(Serial));
+}
+
+#[test]
+fn a_local_call_can_be_interrupted_by_another() {
+    in_child(|| interrupt_calls_on!(Local));
 }
