@@ -37,14 +37,14 @@ pub enum Finalization {
 }
 
 /// What an object gains with its first child.
-pub(super) struct Family {
+pub(super) struct Offspring {
     pub(super) children: Roster,
     /// The next job after this object's `CloseChildren`, since the header's link points here.
     pub(super) link: AtomicPtr<()>,
 }
 
 /// What a header's link points at, before any job has used it.
-fn family_in(link: *mut ()) -> Option<NonNull<Family>> {
+fn offspring_in(link: *mut ()) -> Option<NonNull<Offspring>> {
     NonNull::new(link.cast()).filter(|_| link.addr() & Header::HOME == 0)
 }
 
@@ -52,31 +52,31 @@ impl Raw {
     /// # Safety
     ///
     /// The caller borrows the object or is its closer, for as long as it uses the result.
-    pub(super) unsafe fn family<'a>(self) -> Option<&'a Family> {
-        // ORDERING: Acquire pairs with the exchange in `Hold::family`, and shows the contents.
-        let family = family_in(self.header().link.load(Acquire))?;
-        // SAFETY: until the last borrower leaves, the link is a home or a live family.
-        Some(unsafe { family.as_ref() })
+    pub(super) unsafe fn offspring<'a>(self) -> Option<&'a Offspring> {
+        // ORDERING: Acquire pairs with the exchange in `Hold::offspring`, and shows the contents.
+        let offspring = offspring_in(self.header().link.load(Acquire))?;
+        // SAFETY: until the last borrower leaves, the link is a home or a live `Offspring`.
+        Some(unsafe { offspring.as_ref() })
     }
 }
 
 impl Hold {
-    /// The object's family, made if need be.
-    pub(super) fn family(&self) -> Result<&Family, AllocError> {
+    /// The object's offspring, made if need be.
+    pub(super) fn offspring(&self) -> Result<&Offspring, AllocError> {
         let object = self.object().raw();
         loop {
             // SAFETY: we borrow the object.
-            if let Some(family) = unsafe { object.family() } {
-                return Ok(family);
+            if let Some(offspring) = unsafe { object.offspring() } {
+                return Ok(offspring);
             }
             object.state().set(State::ADDED_TO, Relaxed);
-            let block = super::place_in_library(Family {
+            let block = super::place_in_library(Offspring {
                 children: Roster::new(),
                 link: AtomicPtr::new(ptr::null_mut()),
             })?;
             let (link, new) = (&object.header().link, block.as_ptr().cast());
-            // ORDERING: Release pairs with the Acquire in `Raw::family`, where a loser goes next.
-            let unless_set = |old| family_in(old).is_none().then_some(new);
+            // ORDERING: Release pairs with the Acquire in `Raw::offspring`, where a loser goes next.
+            let unless_set = |old| offspring_in(old).is_none().then_some(new);
             if link.fetch_update(Release, Relaxed, unless_set).is_err() {
                 // SAFETY: nobody else has seen the block.
                 unsafe { heap::free_block(block.cast()) };
@@ -84,7 +84,7 @@ impl Hold {
         }
     }
 
-    /// Whether the closer may have missed a child that has just joined the family.
+    /// Whether the closer may have missed a child that has just joined the offspring.
     pub(super) fn missed_child(&self) -> bool {
         // ORDERING: this write and the one in `close` are ordered one way or the other. If
         // ours is first, its Release shows the child to the closer's Acquire.
@@ -153,9 +153,9 @@ pub(super) unsafe fn leave(object: Raw, caller: Caller<'_>) {
 ///
 /// The object is closed and has no borrower, and this is the only call.
 unsafe fn ready(object: Raw, caller: Caller<'_>) {
-    if let Some(family) = family_in(object.header().link.load(Relaxed)) {
-        // SAFETY: only borrowers and the closer use the family, and it owns nothing else.
-        unsafe { heap::free_block(family.cast()) };
+    if let Some(offspring) = offspring_in(object.header().link.load(Relaxed)) {
+        // SAFETY: only borrowers and the closer use the offspring, and it owns nothing else.
+        unsafe { heap::free_block(offspring.cast()) };
     }
     // SAFETY: the conditions of this step are our own.
     teardown::dispatch(unsafe { Job::new(object, Step::Finalize) }, caller);
@@ -178,7 +178,9 @@ unsafe fn expand(path: &mut LibraryVec<Visit>, parent: Raw) {
     unsafe {
         (parent.header().vtable.on_close)(parent);
         let made_in_calls = parent.member().map(|member| member.open_children());
-        let others = parent.family().map(|family| family.children.open_members());
+        let others = parent
+            .offspring()
+            .map(|offspring| offspring.children.open_members());
         let children = made_in_calls.into_iter().chain(others).flatten();
         path.extend(children.map(Visit::Enter));
     }
@@ -269,7 +271,7 @@ impl Object {
                 Closing::Already => {}
                 Closing::Unborrowed => ready(object, caller),
                 Closing::Borrowed if Scope::current().is_normal() => close_children(object, caller),
-                Closing::Borrowed if object.family().is_some() || object.monitor().is_some() => {
+                Closing::Borrowed if object.offspring().is_some() || object.monitor().is_some() => {
                     teardown::dispatch(Job::new(object, Step::CloseChildren), None);
                 }
                 Closing::Borrowed => leave(object, None),

@@ -320,11 +320,11 @@ impl Object {
                 refusal = Some(Refusal::Closed);
                 continue;
             };
-            let roster = NonNull::from(match parent.family() {
-                Ok(family) => &family.children,
+            let roster = NonNull::from(match parent.offspring() {
+                Ok(offspring) => &offspring.children,
                 Err(error) => {
                     refusal = Some(error.into());
-                    no_family()
+                    no_offspring()
                 }
             });
             // SAFETY: the plan left room, and the roster is static or the hold keeps it.
@@ -356,9 +356,9 @@ impl Object {
     }
 }
 
-/// Seats the children of parents that the system had no memory to give a family. They are
+/// Seats the children of parents that the system had no memory to give an `Offspring`. They are
 /// refused, so nobody needs to find them.
-fn no_family() -> &'static Roster {
+fn no_offspring() -> &'static Roster {
     global! {
         static ROSTER: Roster = Roster::new();
     }

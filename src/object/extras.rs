@@ -16,7 +16,7 @@ use super::roster::Seat;
 
 /// Why an object is in a roster, and what keeps that roster alive.
 pub(super) enum Tie {
-    /// The roster is this parent's family. With none, the seat is in the parent's `Member`.
+    /// The roster is this parent's offspring. With none, the seat is in the parent's `Member`.
     Parent(Hold),
     /// The roster is the callbacks of this resource.
     Host(WeakObject),

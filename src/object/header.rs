@@ -99,7 +99,7 @@ pub(super) struct Header {
     pub(super) state: AtomicState,
     pub(super) vtable: &'static VTable,
     pub(super) registry: Registry,
-    /// The block's `Home` plus [`Self::HOME`], then the object's `Family` if it gets children,
+    /// The block's `Home` plus [`Self::HOME`], then the object's `Offspring` if it gets children,
     /// and in the end the next `Job` of a list.
     pub(super) link: AtomicPtr<()>,
     /// Who keeps the block: the handles together, the finalization until it
@@ -261,7 +261,7 @@ impl Raw {
     /// # Safety
     ///
     /// `block` is the object's, and nothing uses either again. The object has been no job, has
-    /// had no `Family`, and has no share in a monitor.
+    /// had no `Offspring`, and has no share in a monitor.
     #[inline(always)]
     pub(super) unsafe fn free_to_home(self, block: NonNull<u8>) {
         audit::note_freed(self);

@@ -11,7 +11,7 @@ use crate::sync::{AtomicPtr, Stack};
 /// What is to be done, and what must hold before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Step {
-    /// The object is closed, still counts its closer, and has a family or a `Member`.
+    /// The object is closed, still counts its closer, and has an `Offspring` or a `Member`.
     CloseChildren = 0,
     /// It is closed and has no borrower.
     Finalize = 1,
@@ -59,11 +59,11 @@ impl Job {
 
     fn link(&self) -> &AtomicPtr<()> {
         let object = self.object();
-        // SAFETY: the block stays until the job is done, and so does a closer's family.
+        // SAFETY: the block stays until the job is done, and so does a closer's offspring.
         unsafe {
             match (self.step(), object.member()) {
                 (Step::CloseChildren, Some(member)) => &member.link,
-                (Step::CloseChildren, None) => &object.family().unwrap_unchecked().link,
+                (Step::CloseChildren, None) => &object.offspring().unwrap_unchecked().link,
                 _ => &object.as_ptr().as_ref().link,
             }
         }

@@ -13,8 +13,6 @@ use crate::os::word::thread_word;
 thread_word! {
     /// Null, or a share in the thread's queue.
     mod share: *const QueueCore;
-    /// Not null once the exit hook has let the thread's other destructors go first.
-    mod has_yielded: *const ();
 }
 
 /// How long an exiting thread waits, in milliseconds, for other threads to let go of its objects.
@@ -61,19 +59,14 @@ fn drain() {
 }
 
 /// Closes all that the thread owns. What others still borrow after a wait is left to be leaked.
+///
+/// It cannot wait for a later round of destructors, in which `std::thread::current` panics.
 fn exit() {
     if !exists() {
         return;
     }
     let own = queue();
     own.drain(usize::MAX);
-    // A destructor that runs after this one may still use what is open.
-    if !own.built.is_empty() && has_yielded::get().is_null() {
-        has_yielded::set(ptr::dangling());
-        if at_exit(ExitStage::Objects, exit) {
-            return;
-        }
-    }
     // What waits in a `LocalQueue` that was never dropped can run nowhere else.
     let local_queues = own.built.collect(|seat| {
         // SAFETY: an object leaves its rosters before it releases its ties.

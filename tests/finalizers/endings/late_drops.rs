@@ -56,7 +56,8 @@ fn handles_and_queues_may_be_dropped_after_std_has_torn_the_thread_down() {
             drop_last((parent, child, spawned, bound, local, failing));
         };
         thread::spawn(work).join().unwrap();
-        assert_eq!(log.take(), ["child", "parent", "bound"]);
+        // The exit closes what the thread owns, before the late destructor runs.
+        assert_eq!(log.take(), ["bound", "child", "parent"]);
     });
     assert!(outcome.status.success(), "{outcome:?}");
     assert_eq!(outcome.stderr, "tenure: finalizing () failed: no space\n");
