@@ -33,10 +33,8 @@ impl Library {
     /// A use that may overlap others of its kind.
     fn read(&self) {
         // SAFETY: loom checks the access.
-        assert!(
-            self.0.0.with(|is_open| unsafe { *is_open }),
-            "used after its close"
-        );
+        let is_open = self.0.0.with(|is_open| unsafe { *is_open });
+        assert!(is_open, "used after its close");
     }
 
     /// A use that may overlap no other.
@@ -50,6 +48,12 @@ impl Library {
         // SAFETY: loom checks the access.
         self.0.0.with_mut(|is_open| unsafe { *is_open = false });
         self.0.1.fetch_add(1, Relaxed);
+    }
+
+    /// A close that frees the resource only if it `succeeds`.
+    fn try_close(&self, succeeds: bool) -> Result<(), ()> {
+        self.write();
+        succeeds.then(|| self.close()).ok_or(())
     }
 
     /// How many closes have run, those of children included. loom does not see it.
@@ -175,7 +179,7 @@ fn a_close_that_fails_against_a_shared_call() {
         let caller = beside(&library, &env, |library, env| {
             BUSY.note(env.call(|_| library.read()) == Err(CallError::Busy));
         });
-        _ = env.try_close(|()| Err::<(), _>(library.write()));
+        _ = env.try_close(|()| library.try_close(false));
         caller.join().unwrap();
         assert_eq!((env.is_closed(), library.closes()), (false, 0));
     });
@@ -192,10 +196,7 @@ fn a_close_against_finalize_against_a_call() {
                 _ = env.call(|_| library.read())
             });
             let closer = beside(&library, &env, |_, env| _ = env.finalize());
-            _ = env.try_close(|()| match succeeds {
-                true => Ok(library.close()),
-                false => Err(library.write()),
-            });
+            _ = env.try_close(|()| library.try_close(succeeds));
             caller.join().unwrap();
             closer.join().unwrap();
             assert_eq!((env.is_finalized(), library.closes()), (true, 1));
@@ -212,7 +213,7 @@ fn an_unlocked_call_against_a_close_that_fails_and_a_finalize() {
         let interrupter = beside(&library, &db, |library, db| {
             REFUSED.note(db.call_unlocked(|()| library.read()).is_err());
         });
-        _ = db.try_close(|()| Err::<(), _>(library.write()));
+        _ = db.try_close(|()| library.try_close(false));
         db.finalize().unwrap();
         interrupter.join().unwrap();
         assert_eq!(library.closes(), 1);

@@ -39,8 +39,8 @@ impl Connection {
     /// A statement or a backup gives `Busy`, and a detached statement gives `SQLITE_BUSY`.
     pub fn close(&self) -> Result<()> {
         // SAFETY: the lock is held, and the connection is freed only if the close succeeds.
-        self.0
-            .try_close(|db| unsafe { check(db, sqlite3_close(db)) })?
+        let close = |db| unsafe { check(db, sqlite3_close(db)) };
+        self.0.try_close(close)?
     }
 }
 

@@ -88,10 +88,8 @@ fn a_callback_may_release_itself_while_it_runs() {
         log.take()
     };
     // SAFETY: the context is live.
-    assert_eq!(
-        unsafe { callback::invoke(hook.0.as_raw(), run) },
-        Some(vec![])
-    );
+    let logged = unsafe { callback::invoke(hook.0.as_raw(), run) };
+    assert_eq!(logged, Some(vec![]));
     assert_eq!(log.take(), ["dropped"]);
 }
 

@@ -73,7 +73,7 @@ fn work(library: &Arc<Library>, db: &SerialPtr, seed: u64) {
             550..600 => _ = picked.call(|call| call.reentrant(|| library.prepare::<Shared<_>>(db))),
             600..650 if !picked.ptr_eq(db) => _ = picked.consume(library.closer()),
             650..700 if !picked.ptr_eq(db) => drop(picked.finalize().unwrap()),
-            700..750 => _ = picked.try_close(|_| Err::<(), _>(library.enter(0))),
+            700..750 => _ = picked.try_close(|_| (library.enter(0), Err::<(), _>(())).1),
             750..800 => _ = local.as_ref().map(|local| local.call(|_| library.enter(0))),
             800 => drop(db.finalize().unwrap()),
             _ => _ = picked.call(|_| library.enter(0)),
