@@ -90,9 +90,9 @@ fn the_caches_that_exits_leave_go_back_without_a_barrier() {
         refuse_barriers();
         let heaps = Vec::from_iter((0..100).map(|_| Heap::builder().limit(256 * MIB).build()));
         let heaps = Vec::from_iter(heaps.into_iter().map(Result::unwrap));
-        for heap in heaps.iter().cloned() {
-            let work = move || free_all(of_many_sizes(&heap));
-            thread::spawn(work).join().unwrap();
+        for heap in &heaps {
+            let work = || free_all(of_many_sizes(heap));
+            thread::scope(|scope| scope.spawn(work).join().unwrap());
         }
         work_lightly_until(|| heaps.iter().map(held).sum::<usize>() <= 32 * MIB);
     });
