@@ -9,6 +9,7 @@ mod hint;
 mod huge;
 mod list;
 pub(crate) mod map;
+mod pause;
 mod placed;
 mod purge;
 mod region;
@@ -26,6 +27,7 @@ use crate::scope::Scope;
 pub(crate) use huge::suits_growing_mapping;
 pub use huge::{allow_own_mappings, set_mapping_threshold};
 pub(crate) use list::RegionList;
+pub(crate) use pause::Pause;
 pub(crate) use placed::{Mapping, Placement};
 pub(crate) use purge::idle_bytes;
 pub use purge::keep_idle;
@@ -194,7 +196,7 @@ pub(crate) unsafe fn release_used(run: &Run, in_use: usize) {
 
 #[inline]
 fn after_release(slices: usize) {
-    if Scope::current().is_normal() {
+    if Scope::current().is_normal() && !Pause::puts_off(slices) {
         huge::unmap_waiting();
         purge::if_due(slices);
     }

@@ -5,7 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use fastrand::Rng;
-use tenure::{Heap, Ptr};
+use tenure::{Heap, Ptr, Reclaim};
 
 use crate::blocks::*;
 use crate::bystanders::then_sleep;
@@ -51,12 +51,15 @@ fn free_all(blocks: Vec<Ptr<u8>>) {
 
 /// Frees a page of another heap now and then, until `is_done`.
 fn work_lightly_until(is_done: impl Fn() -> bool) {
-    let other = Heap::new().unwrap();
+    work_lightly_in(&Heap::new().unwrap(), is_done);
+}
+
+fn work_lightly_in(other: &Heap, is_done: impl Fn() -> bool) {
     for _ in 0..2000 {
         if is_done() {
             return;
         }
-        drop(Block::new(&other, 100 * KIB));
+        drop(Block::new(other, 100 * KIB));
         thread::sleep(Duration::from_millis(10));
     }
     panic!("the caches stayed");
@@ -95,5 +98,17 @@ fn the_caches_that_exits_leave_go_back_without_a_barrier() {
             thread::scope(|scope| scope.spawn(work).join().unwrap());
         }
         work_lightly_until(|| heaps.iter().map(held).sum::<usize>() <= 32 * MIB);
+    });
+}
+
+#[test]
+fn idle_caches_go_back_as_retired_blocks_are_reclaimed() {
+    in_child(|| {
+        let heaps = Vec::from_iter((0..1000).map(|_| Heap::new().unwrap()));
+        for heap in &heaps {
+            drop(Block::new(heap, 64 * KIB));
+        }
+        let other = Heap::builder().reclaim(Reclaim::Epoch).build().unwrap();
+        work_lightly_in(&other, || heaps.iter().map(held).sum::<usize>() <= 32 * MIB);
     });
 }

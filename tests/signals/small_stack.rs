@@ -2,8 +2,9 @@
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::ffi::c_int;
-use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use std::time::Duration;
+use std::{ptr, thread};
 
 use tenure::{Checks, Growth, Heap, HeapBuilder, Ptr, Reclaim, Tenure, signal};
 
@@ -240,4 +241,96 @@ fn large_blocks_fit_as_they_are_aligned_grown_and_shrunk() {
 #[test]
 fn an_object_fits() {
     in_child(|| assert_fits(|| signal::scope(|| drop(tenure::ForeignPtr::new(7)))));
+}
+
+fn alloc_and_free(heap: &Heap, size: usize) {
+    if let Ok(block) = heap.alloc(bytes(size)) {
+        // SAFETY: the block is live, and is not used again.
+        unsafe { tenure::free(block) };
+    }
+}
+
+/// Heaps with a lane each, whose pages make a purge due if they all close.
+fn crowd_within(outer: &Heap) -> Vec<Heap> {
+    outer.trim();
+    let build = |_| Heap::builder().within(outer).build().unwrap();
+    let crowd = Vec::from_iter((0..600).map(build));
+    crowd.iter().for_each(|heap| alloc_and_free(heap, 64 * KIB));
+    crowd
+}
+
+/// Heaps that crowd the process, and whose lanes the next look releases.
+fn idle_crowd() -> Vec<Heap> {
+    let outer = Heap::new().unwrap();
+    let crowd = crowd_within(&outer);
+    let wait = || thread::sleep(Duration::from_millis(200));
+    wait();
+    alloc_and_free(&outer, 100 * KIB);
+    wait();
+    crowd
+}
+
+fn resize_the_first<const KIBS: usize>() {
+    let block = Ptr::new(BLOCKS[0].load(Relaxed));
+    // SAFETY: the block is null or live, and the result takes its place.
+    if let Ok(block) = unsafe { tenure::realloc(block, bytes(KIBS * KIB)) } {
+        BLOCKS[0].store(block.as_raw(), Relaxed);
+    }
+}
+
+/// Each body must fit when it starts with a block of that size, and has every heap to sweep.
+fn assert_fits_in_a_crowd(builder: impl Fn() -> HeapBuilder) {
+    let cases: [(usize, fn()); 6] = [
+        (300 * KIB, free_all),
+        (300 * KIB, resize_the_first::<1>),
+        (300 * KIB, resize_the_first::<1200>),
+        (40 * KIB, free_all),
+        (40 * KIB, resize_the_first::<60>),
+        (40 * KIB, resize_the_first::<300>),
+    ];
+    for (size, body) in cases {
+        let heap = builder().build().unwrap();
+        // This takes the lane that a first caller gets, so that the block's free closes its page.
+        alloc_and_free(&heap, 100);
+        heap.trim();
+        BLOCKS[0].store(heap.alloc(bytes(size)).unwrap().as_raw(), Relaxed);
+        heap.trim();
+        // An epoch heap is left full of retired blocks.
+        let guard = tenure::epoch::pin();
+        (0..30).for_each(|_| alloc_and_free(&heap, 100 * KIB));
+        drop(guard);
+        let _crowd = idle_crowd();
+        heap.enter(|| assert_fits(body));
+        free_all();
+    }
+}
+
+#[test]
+fn a_free_that_sweeps_every_heap_fits() {
+    in_child(|| assert_fits_in_a_crowd(Heap::builder));
+}
+
+#[test]
+fn reclaiming_fits_in_a_crowded_process() {
+    in_child(|| {
+        let epoch = || Heap::builder().reclaim(Reclaim::Epoch);
+        assert_fits_in_a_crowd(epoch);
+        assert_fits_in_a_crowd(|| epoch().limit(2 * MIB));
+    });
+}
+
+#[test]
+fn a_relief_that_makes_a_purge_due_fits() {
+    in_child(|| {
+        for size in [0, 1, 100 * KIB] {
+            let outer = Heap::new().unwrap();
+            if size > 0 {
+                BLOCKS[0].store(outer.alloc(bytes(size)).unwrap().as_raw(), Relaxed);
+            }
+            let _crowd = crowd_within(&outer);
+            outer.set_limit(Some(600 * 64 * KIB + MIB));
+            outer.enter(|| assert_fits(resize_the_first::<2000>));
+            free_all();
+        }
+    });
 }

@@ -20,8 +20,9 @@ use crate::heap::check::fault::Fault;
 use crate::heap::check::watch;
 use crate::heap::meta::builtin::LIBRARY;
 use crate::heap::meta::heap::HeapCore;
-use crate::heap::ownership::refcount;
+use crate::heap::ownership::{idle, refcount};
 use crate::scope::Scope;
+use crate::space::Pause;
 use crate::sync::{self, Stack, const_unless_model, plain};
 
 /// A batch is this many blocks, or this many bytes.
@@ -115,12 +116,16 @@ pub(crate) unsafe fn retire(start: NonNull<u8>) -> Result<(), AllocError> {
 /// The block is live, in an epoch heap, and is not freed again.
 pub(crate) unsafe fn retire_in_place(found: Found, is_object: bool) {
     // SAFETY: such a block ends in a link, which no reader looks at.
-    unsafe {
+    let has_reclaimed = unsafe {
         let link = found.block.start().add(found.page.room()).cast::<Link>();
         if !link.read().next.is_null() {
             Fault::DoubleFree.abort(Some(found.page.heap()), found.user_start().addr().get());
         }
-        list_of(found.page.heap()).push(&found, link.as_ptr(), is_object);
+        list_of(found.page.heap()).push(&found, link.as_ptr(), is_object)
+    };
+    // A batch's own frees are too deep in the stack for this.
+    if has_reclaimed {
+        idle::after_closing_page();
     }
 }
 
@@ -147,10 +152,12 @@ impl List {
         }
     }
 
+    /// Returns whether it completed a batch, and so tried to reclaim.
+    ///
     /// # Safety
     ///
     /// The caller gives up the block, and `tagged` is its link.
-    unsafe fn push(&self, found: &Found, tagged: *mut Link, is_object: bool) {
+    unsafe fn push(&self, found: &Found, tagged: *mut Link, is_object: bool) -> bool {
         let (heap, bytes) = (found.page.heap(), found.usable_size());
         refcount::note_retired(heap, is_object, reclaim_for);
         self.count.fetch_add(1, Relaxed);
@@ -161,7 +168,7 @@ impl List {
             // SAFETY: the link is ours until it is pushed.
             unsafe { untagged(tagged).write(Link { next }) };
         });
-        self.reclaim_if_due();
+        self.reclaim_if_due()
     }
 
     fn take(&self) -> Option<Chain> {
@@ -170,12 +177,13 @@ impl List {
 
     /// A real-time scope is spared the pause.
     #[inline]
-    fn reclaim_if_due(&self) {
-        if self.gathered.load(Relaxed) >= BATCH_BYTES
-            && !matches!(Scope::current(), Scope::Realtime(_))
-        {
+    fn reclaim_if_due(&self) -> bool {
+        let is_due = self.gathered.load(Relaxed) >= BATCH_BYTES
+            && !matches!(Scope::current(), Scope::Realtime(_));
+        if is_due {
             self.reclaim();
         }
+        is_due
     }
 
     fn reclaim_if_any(&self) {
@@ -189,6 +197,7 @@ impl List {
         self.gathered.store(0, Relaxed);
         // SAFETY: the limbo hands out only what no reader can reach.
         let free = |chain| unsafe { self.free_all(chain) };
+        let _pause = Pause::new();
         self.limbo.advance(|| self.take(), free)
     }
 

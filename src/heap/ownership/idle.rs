@@ -13,6 +13,7 @@ use crate::heap::meta::heap::{HEAPS, HeapCore};
 use crate::heap::meta::lane::Lane;
 use crate::os;
 use crate::scope::Scope;
+use crate::space::Pause;
 use crate::sync::plain::AtomicU64;
 
 /// A reading that has more lanes than this to add up releases those that are idle.
@@ -49,14 +50,24 @@ pub(crate) fn after_closing_page() {
 #[cold]
 #[inline(never)]
 fn round_if_due() {
-    if !Scope::current().is_normal() {
-        return;
+    if is_round_due() {
+        let _pause = Pause::new();
+        round();
+    }
+}
+
+/// Returns whether the caller is to make the next round.
+fn is_round_due() -> bool {
+    // Whatever has begun a pause is too deep already.
+    if !Scope::current().is_normal() || Pause::is_on() {
+        return false;
     }
     let (now, due) = (os::coarse_millis(), NEXT_ROUND.load(Relaxed));
     let next = now + u64::from(IDLE_MILLIS);
-    if now < due || (NEXT_ROUND.compare_exchange(due, next, Relaxed, Relaxed)).is_err() {
-        return;
-    }
+    now >= due && (NEXT_ROUND.compare_exchange(due, next, Relaxed, Relaxed)).is_ok()
+}
+
+fn round() {
     let mut records = 0;
     for heap in [&STANDARD, &LIBRARY].into_iter().chain(HEAPS.iter()) {
         records += 1;

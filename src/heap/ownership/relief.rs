@@ -12,6 +12,7 @@ use crate::heap::meta::activity::VISITS;
 use crate::heap::meta::builtin::{LIBRARY, STANDARD};
 use crate::heap::meta::heap::{HEAPS, HeapCore};
 use crate::scope::Scope;
+use crate::space::Pause;
 
 /// A thread that is in its lane hands it over within a call, and a request never waits for that. It tries this often.
 const ROUNDS: usize = if cfg!(tenure_loom_heap) { 2 } else { 16 };
@@ -66,6 +67,7 @@ pub(crate) fn with_relief<T>(
 #[cold]
 #[inline(never)]
 fn relieve(heap: &'static HeapCore, bytes: usize, cause: AllocCause) -> bool {
+    let _pause = Pause::new();
     refcount::reclaim_retired(heap);
     if cause == AllocCause::OutOfMemory {
         return for_each_heap(None, has_slack, release_slack);
@@ -87,6 +89,7 @@ fn relieve(heap: &'static HeapCore, bytes: usize, cause: AllocCause) -> bool {
 
 /// Releases the lanes and unused growth steps of a heap, and of those within it. Returns whether there were any.
 pub(crate) fn within(outer: &'static HeapCore) -> bool {
+    let _pause = Pause::new();
     let may_have_inner =
         outer.has_stepping_inner.get() || outer.has_inner.get() && has_slack(outer);
     (has_slack(outer) && release_slack(outer))
