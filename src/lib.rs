@@ -6,6 +6,7 @@
 //! | own any value, and close it in order | [`ForeignPtr`], [`Finalizable`], [`ForeignBuilder`] |
 //! | choose the thread that closes it | [`Queue`], [`LocalQueue`], [`realtime`] |
 //! | give a tenant or a request its own memory and budget | [`Heap`], [`Tenure`], [`usage()`] |
+//! | slow a producer down, or stop a runaway task | [`Heap::room`], [`Heap::within_budget`] |
 //! | allocate in a signal handler | [`signal`] |
 //! | replace a value under its readers | [`AtomicForeignPtr`], [`epoch`] |
 //! | free a frame's memory all at once | [`Arena`] |
@@ -26,6 +27,7 @@
 //! The manual is in the package's `docs/` folder, with a page for each topic.
 
 mod arena;
+mod backpressure;
 mod cell;
 pub mod epoch;
 pub mod ffi;
@@ -34,6 +36,7 @@ mod global;
 mod grace;
 mod heap;
 mod lock;
+mod maintain;
 #[cfg(tenure_model)]
 mod model;
 mod object;
@@ -47,6 +50,7 @@ mod scope;
 pub mod signal;
 mod space;
 mod sync;
+mod task;
 mod usage;
 mod var;
 
@@ -55,6 +59,7 @@ mod var;
 pub mod __private;
 
 pub use arena::{Arena, ArenaStats};
+pub use backpressure::Buffer;
 pub use cell::{AtomicForeignPtr, AtomicOptionForeignPtr, ExchangeError, Loaded, StoreError};
 pub use foreign::{
     BuildError, ByteArray, CRef, Call, Finalizable, ForeignBuilder, ForeignPtr, Lent, Local,
@@ -64,8 +69,9 @@ pub use foreign::{
 pub use global::Tenure;
 pub use heap::{
     AllocCause, AllocError, Checks, Corruption, Fault, Growth, Heap, HeapBuilder, HeapError,
-    HeapStats, Location, Reclaim, alloc, free, realloc, usable_size,
+    HeapStats, Location, OverBudget, Reclaim, alloc, free, realloc, usable_size,
 };
+pub use maintain::maintain;
 #[cfg(tenure_model)]
 pub use model::model;
 pub use object::{
@@ -82,6 +88,7 @@ pub use var::{MVar, MutVar};
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/arenas.md")]
+#[doc = include_str!("../docs/budgets.md")]
 #[doc = include_str!("../docs/epochs.md")]
 #[doc = include_str!("../docs/finalizers.md")]
 #[doc = include_str!("../docs/heaps.md")]

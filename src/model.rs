@@ -34,6 +34,7 @@ pub fn model(body: impl Fn() + Send + Sync + 'static) {
         ledger::open();
         epoch::prepare_model();
         body();
+        crate::backpressure::join_server();
         drain();
         if let Some(leaks) = ledger::leaks() {
             panic!("tenure: the model leaked {leaks}");

@@ -22,7 +22,7 @@ pub use api::builder::{HeapBuilder, smallest_fixed_heap};
 pub use api::functions::{alloc, free, malloc, malloc_zeroed, realloc, usable_size};
 pub use api::heap::Heap;
 pub use api::standard::{install, install_or_abort, library};
-pub use base::error::{AllocCause, AllocError, HeapError};
+pub use base::error::{AllocCause, AllocError, HeapError, OverBudget};
 pub use base::options::{Checks, Growth, Location, Reclaim};
 pub use check::fault::{Corruption, Fault};
 pub use ops::stats::{HeapStats, totals};
@@ -43,8 +43,9 @@ pub(crate) use meta::lane::Home;
 pub(crate) use ops::free::free_sized;
 pub(crate) use ops::free::{free_block, free_object, free_object_to, home_of};
 pub(crate) use ops::realloc::alloc_beside;
-pub(crate) use ops::retired;
 pub(crate) use ops::stats::snapshots;
+pub(crate) use ops::{retired, room};
+pub(crate) use ownership::idle::release_all as release_idle_lanes;
 pub(crate) use ownership::refcount::catch_up;
 pub(crate) use stack::{
     Frame, Keeper, default_core, in_library, release_ended, unreviewed_default,

@@ -3,7 +3,9 @@
 //! Nothing here reaches the global allocator, so it is safe in a handler and under a lock.
 
 use core::alloc::Layout;
+use core::hash::BuildHasherDefault;
 use core::ptr::NonNull;
+use std::hash::DefaultHasher;
 
 use allocator_api2::alloc::{self, Allocator};
 
@@ -21,6 +23,14 @@ pub(crate) fn place_in_library<T>(value: T) -> Result<NonNull<T>, AllocError> {
 
 /// A vector in the library heap. `LibraryVec::new_in(Library)` makes one.
 pub(crate) type LibraryVec<T> = allocator_api2::vec::Vec<T, Library>;
+
+/// A table in the library heap. [`new_map`] makes one.
+pub(crate) type LibraryMap<V> =
+    hashbrown::HashMap<usize, V, BuildHasherDefault<DefaultHasher>, Library>;
+
+pub(crate) const fn new_map<V>() -> LibraryMap<V> {
+    LibraryMap::with_hasher_in(BuildHasherDefault::new(), Library)
+}
 
 /// The library heap as an allocator that a constant can name.
 #[derive(Clone, Copy, Debug)]

@@ -37,7 +37,7 @@ pub use failure::{Failure, FinalizeError, FinalizerResult, on_finalize_error};
 pub use handle::Object;
 pub(crate) use handle::{Borrow, Hold, WeakObject};
 pub(crate) use header::Payload;
-pub(crate) use library::{Library, LibraryVec, place_in_library};
+pub(crate) use library::{Library, LibraryMap, LibraryVec, new_map, place_in_library};
 pub(crate) use queue::{QueueCore, own, run_deferred};
 pub(crate) use registry::Turn;
 pub use roster::tracker::LiveObject;

@@ -5,6 +5,7 @@
 
 pub(crate) mod arch;
 pub(crate) mod barrier;
+pub(crate) mod bell;
 pub(crate) mod checker;
 mod load;
 pub(crate) mod memory;

@@ -149,7 +149,7 @@ impl RegionList {
         self.0.get()?.region()
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = &'static Region> + use<> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &'static Region> + use<> {
         let mut rest = self.0.get();
         iter::from_fn(move || {
             loop {

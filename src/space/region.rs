@@ -406,6 +406,11 @@ impl Region {
         dirty
     }
 
+    pub(crate) fn free_slices(&self) -> usize {
+        let runs = iter::successors(self.free_run_from(0), |run| self.free_run_from(run.end));
+        runs.map(|run| run.len()).sum()
+    }
+
     /// The first free slice from this one on, and the free ones that follow it.
     pub(super) fn free_run_from(&self, from: usize) -> Option<Range<usize>> {
         self.run_from(from, false)

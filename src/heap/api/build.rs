@@ -29,6 +29,7 @@ const SIGNAL_CALLS: usize = 8;
 pub(crate) struct Plan {
     pub(crate) config: Config,
     limit: Option<usize>,
+    soft_limit: Option<usize>,
     initial_slices: usize,
     area: Option<Run>,
     parent: Option<Heap>,
@@ -42,6 +43,7 @@ impl HeapBuilder {
             subpool,
             initial,
             limit,
+            soft_limit,
             area,
             parent,
         } = self;
@@ -70,7 +72,7 @@ impl HeapBuilder {
         if initial > Some(MAX_BYTES) {
             return Err(AllocError::from(AllocCause::TooLarge).into());
         }
-        conflict(config.soft_limit > Some(most), "soft_limit is above limit")?;
+        conflict(soft_limit > Some(most), "soft_limit is above limit")?;
         conflict(
             config.growth == Growth::Fixed
                 && initial.is_none()
@@ -131,6 +133,7 @@ impl HeapBuilder {
         Ok(Plan {
             config,
             limit,
+            soft_limit,
             initial_slices,
             area,
             parent,
@@ -173,6 +176,7 @@ impl Heap {
         Plan {
             config,
             limit: None,
+            soft_limit: None,
             initial_slices: 0,
             area: None,
             parent: Some(parent.clone()),
@@ -217,6 +221,7 @@ impl Plan {
             ThreadId::current().get()
         });
         core.budget.set_limit(self.limit);
+        core.budget.set_soft_limit(self.soft_limit);
         let has_step = matches!(self.config.growth, Growth::By(step) if step > SLICE);
         for outer in core.lineage().skip(1).filter(|_| !self.config.is_arena) {
             outer.has_inner.set(true);

@@ -26,6 +26,7 @@ pub struct HeapBuilder {
     pub(crate) subpool: Option<u8>,
     pub(crate) initial: Option<usize>,
     pub(crate) limit: Option<usize>,
+    pub(crate) soft_limit: Option<usize>,
     pub(crate) area: Option<&'static mut [MaybeUninit<u8>]>,
     pub(crate) parent: Option<Heap>,
 }
@@ -38,6 +39,7 @@ impl HeapBuilder {
             subpool: None,
             initial: None,
             limit: None,
+            soft_limit: None,
             area: None,
             parent: None,
         }
@@ -147,9 +149,9 @@ impl HeapBuilder {
         self
     }
 
-    /// Sets the budget that [`Heap::over_soft_limit`] reports on. It never fails an allocation.
+    /// Sets the budget that [`Heap::check`] and [`Heap::within_budget`] go by. It never fails an allocation.
     pub const fn soft_limit(mut self, bytes: usize) -> Self {
-        self.config.soft_limit = Some(bytes);
+        self.soft_limit = Some(bytes);
         self
     }
 

@@ -1,22 +1,21 @@
 //! [`Heap`], the handle that users hold.
 
 use core::alloc::Layout;
-use core::future::{Future, IntoFuture, poll_fn};
+use core::fmt;
 use core::hash::{Hash, Hasher};
 use core::mem::ManuallyDrop;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::Relaxed;
-use core::{fmt, pin};
 
 use super::builder::HeapBuilder;
 use super::standard::STANDARD_HANDLE;
-use crate::heap::base::error::{AllocError, HeapError};
+use crate::heap::base::error::{AllocError, HeapError, OverBudget};
 use crate::heap::base::request::{Fixed, Plain, Zeroed};
 use crate::heap::check::fault::Corruption;
 use crate::heap::meta::heap::{HeapCore, bar};
 use crate::heap::meta::page::Page;
 use crate::heap::ops::stats::HeapStats;
-use crate::heap::ops::{destroy, realloc, retired, stats, validate};
+use crate::heap::ops::{destroy, realloc, retired, soft_limit, stats, validate};
 use crate::heap::ownership::{refcount, relief, roster};
 use crate::heap::stack::{self, Frame};
 use crate::ptr::Ptr;
@@ -158,18 +157,6 @@ impl Heap {
         body()
     }
 
-    /// Wraps a future so that this heap is [entered](Self::enter) around each poll.
-    pub fn enter_async<F: IntoFuture>(
-        &self,
-        future: F,
-    ) -> impl Future<Output = F::Output> + use<F> {
-        let (heap, future) = (self.clone(), future.into_future());
-        async move {
-            let mut future = pin::pin!(future);
-            poll_fn(|context| heap.enter(|| future.as_mut().poll(context))).await
-        }
-    }
-
     /// What the heap holds now.
     ///
     /// Outside a scope it waits for a thread that is exiting, so the figures
@@ -215,6 +202,8 @@ impl Heap {
         if limit.is_some() {
             self.core().note_bounded();
         }
+        // A waiter may fit now, or never.
+        self.core().demand.note_freed(space::MAX_BYTES);
     }
 
     /// Lets this many more allocations succeed and fails the rest, to test
@@ -229,17 +218,44 @@ impl Heap {
         };
     }
 
-    /// Whether [`held_bytes`](HeapStats::held_bytes) is above the
-    /// [soft limit](HeapBuilder::soft_limit). Below it, this costs two loads.
+    /// The budget that [`check`](Self::check) goes by, if there is one.
+    pub fn soft_limit(&self) -> Option<usize> {
+        self.core().budget.soft_limit()
+    }
+
+    /// Changes or removes the soft limit.
+    pub fn set_soft_limit(&self, limit: Option<usize>) {
+        self.core().budget.set_soft_limit(limit);
+    }
+
+    /// Lets synchronous work stop itself once the heap is over its [soft limit](HeapBuilder::soft_limit).
+    ///
+    /// What counts is the pages that have live blocks, here and in the heaps and arenas within.
+    /// Threads' caches do not, and nor does free initial or retained memory. While the heap holds
+    /// less than the limit, this costs two loads.
+    ///
+    /// ```
+    /// let heap = tenure::Heap::builder().soft_limit(1 << 20).build()?;
+    /// let mut rows = Vec::new();
+    /// while heap.check().is_ok() {
+    ///     rows.push(tenure::ForeignPtr::new_in([0_u8; 1000], &heap)?);
+    /// }
+    /// rows.clear();
+    /// assert_eq!(heap.check(), Ok(()));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Fails for as long as the heap is over that limit.
+    #[inline]
+    pub fn check(&self) -> Result<(), OverBudget> {
+        soft_limit::check(self.core())
+    }
+
+    /// Whether [`check`](Self::check) would fail.
     pub fn over_soft_limit(&self) -> bool {
-        let core = self.core();
-        let is_over = |limit| core.budget.held() > limit;
-        core.config().soft_limit.is_some_and(|limit| {
-            is_over(limit) && {
-                relief::finish_exits(core);
-                is_over(limit)
-            }
-        })
+        self.check().is_err()
     }
 
     /// Frees every block at once, in time by pages rather than by blocks.

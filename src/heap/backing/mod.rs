@@ -204,6 +204,7 @@ pub(crate) unsafe fn give_back(heap: &'static HeapCore, run: Run) {
             None => give_to_source(heap, run),
         }
     }
+    heap.demand.note_freed(run.bytes());
 }
 
 unsafe fn give_to_source(heap: &'static HeapCore, run: Run) {

@@ -325,6 +325,9 @@ pub(crate) unsafe fn give_back_end(heap: &'static HeapCore, end: Run, kept: usiz
         }
     }
     Payers::of(heap, end.region).refund(end.slices);
+    for outer in heap.lineage() {
+        outer.demand.note_freed(end.bytes());
+    }
 }
 
 /// The slices that the limits leave a heap, or more if it may also have room in extents.

@@ -1,4 +1,4 @@
-//! The errors of building a heap and of allocating from one.
+//! The errors of building a heap, of allocating from one, and of passing its soft limit.
 
 use core::error::Error;
 use core::fmt;
@@ -34,6 +34,8 @@ pub enum AllocCause {
     /// More calls are in progress at once than the heap was prepared for, and
     /// preparing for more takes a system call that this scope does not allow.
     Busy,
+    /// [`Heap::wait_for_room`](crate::Heap::wait_for_room) found no room in time.
+    TimedOut,
 }
 
 impl AllocError {
@@ -56,6 +58,11 @@ impl AllocCause {
         matches!(self, Self::OutOfMemory | Self::Limit | Self::Exhausted)
     }
 
+    /// Whether a bound of the heap's, or of one around it, is in the way.
+    pub(crate) fn is_bound(self) -> bool {
+        matches!(self, Self::Limit | Self::Exhausted)
+    }
+
     pub(crate) fn describe(self) -> &'static str {
         match self {
             Self::OutOfMemory => "the system is out of memory or address space",
@@ -66,6 +73,7 @@ impl AllocCause {
             Self::PendingReclaim => "the heap is full of retired blocks that are pending reclaim",
             Self::Injected => "the failure was injected by fail_after",
             Self::Busy => "more calls are in progress than the heap was prepared for",
+            Self::TimedOut => "the heap had no room within the time-out",
         }
     }
 }
@@ -77,6 +85,28 @@ impl fmt::Display for AllocError {
 }
 
 impl Error for AllocError {}
+
+/// A heap is over its soft limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct OverBudget {
+    /// The bytes that counted against the limit.
+    pub used_bytes: usize,
+    /// The soft limit.
+    pub soft_limit: usize,
+}
+
+impl fmt::Display for OverBudget {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (used, limit) = (self.used_bytes, self.soft_limit);
+        write!(
+            f,
+            "the heap uses {used} bytes, over its soft limit of {limit}"
+        )
+    }
+}
+
+impl Error for OverBudget {}
 
 /// A heap could not be built.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

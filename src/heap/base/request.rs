@@ -8,6 +8,8 @@ pub(crate) enum Purpose {
     Object,
     /// `Tenure`, whose users do not know which heap they are in.
     Global,
+    /// A request that can wait, and so has not failed when it meets a bound.
+    Awaited,
 }
 
 /// Whether a caller has a handle to the heap, or only a live block in it.

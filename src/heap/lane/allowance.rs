@@ -33,7 +33,7 @@ fn of(heap: &HeapCore) -> usize {
     let (config, most) = (heap.config(), |bound: Option<usize>| {
         bound.unwrap_or(usize::MAX)
     });
-    let bound = most(heap.capacity()).min(most(config.soft_limit));
+    let bound = most(heap.capacity()).min(most(heap.budget.soft_limit()));
     match config.is_sealed() {
         true => 0,
         false => bound.min(config.location.addresses().len()) / PARTS,
@@ -75,6 +75,12 @@ fn try_raise(lane: &Lane, least: usize) -> bool {
             lane.denials.add(1);
             return false;
         }
+    }
+    // While requests wait for a heap's room, every free must reach a page. A watcher that this
+    // misses finds the charge, and takes the lane.
+    if heap.lineage().any(|outer| outer.demand.is_watched()) {
+        refund(heap.lineage(), bytes);
+        return false;
     }
     ALL_CHARGES.fetch_add(bytes, Relaxed);
     lane.allowed.add(bytes);

@@ -16,6 +16,7 @@ pub(crate) struct Budget {
     pub(crate) held: AtomicUsize,
     pub(crate) peak: AtomicUsize,
     limit: AtomicUsize,
+    soft_limit: AtomicUsize,
     /// What is left of the last growth step, noted in a page's record.
     pub(crate) spare: AtomicPtr<Page>,
     pub(crate) extents: RegionList,
@@ -31,6 +32,7 @@ impl Budget {
             held: AtomicUsize::new(0),
             peak: AtomicUsize::new(0),
             limit: AtomicUsize::new(NO_LIMIT),
+            soft_limit: AtomicUsize::new(NO_LIMIT),
             spare: AtomicPtr::new(ptr::null_mut()),
             extents: RegionList::new(),
             has_area: Flag::zero(),
@@ -39,6 +41,7 @@ impl Budget {
         }
     }
 
+    #[inline]
     pub(crate) fn held(&self) -> usize {
         self.held.load(Relaxed)
     }
@@ -57,6 +60,15 @@ impl Budget {
 
     pub(crate) fn set_limit(&self, limit: Option<usize>) {
         self.limit.store(limit.unwrap_or(NO_LIMIT), Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn soft_limit(&self) -> Option<usize> {
+        Some(self.soft_limit.load(Relaxed)).filter(|&limit| limit != NO_LIMIT)
+    }
+
+    pub(crate) fn set_soft_limit(&self, limit: Option<usize>) {
+        self.soft_limit.store(limit.unwrap_or(NO_LIMIT), Relaxed);
     }
 
     /// Returns the new total.

@@ -12,7 +12,6 @@ pub(crate) struct Config {
     pub(crate) reclaim: Reclaim,
     pub(crate) location: Location,
     pub(crate) growth: Growth,
-    pub(crate) soft_limit: Option<usize>,
     /// Bounds the bytes of live blocks, give or take what lanes have cached.
     pub(crate) live_limit: Option<usize>,
     pub(crate) subpool: u8,
@@ -40,7 +39,6 @@ impl Config {
         reclaim: Reclaim::Immediate,
         location: Location::Anywhere,
         growth: Growth::By(1),
-        soft_limit: None,
         live_limit: None,
         subpool: Self::SHARED_SUBPOOL,
         is_shared: true,

@@ -17,6 +17,7 @@ use super::budget::Budget;
 use super::bump::Bump;
 use super::config::Config;
 use super::counts::{LiveCounts, Refcounts};
+use super::demand::Demand;
 use super::extension::Extension;
 use super::lane::LaneSet;
 use super::offers::Offer;
@@ -88,6 +89,8 @@ pub(crate) struct HeapCore {
     /// Whether this is a heap for signals.
     pub(crate) serves_signals: Flag,
     place: Place,
+    /// Written only while requests wait for room.
+    pub(crate) demand: Demand,
 
     // What follows is written often, so the line above stays shared.
     pub(crate) refs: Refcounts,
@@ -133,6 +136,7 @@ impl HeapCore {
             is_known_corrupt: Flag::zero(),
             serves_signals: Flag::zero(),
             place: Place::none(),
+            demand: Demand::new(),
             refs: Refcounts::with_one_handle(),
             live: LiveCounts::new(),
             releases: Activity::new(),

@@ -6,6 +6,7 @@ pub(super) mod builtin;
 pub(super) mod bump;
 pub(super) mod config;
 pub(super) mod counts;
+pub(super) mod demand;
 pub(super) mod extension;
 pub(super) mod heap;
 pub(super) mod lane;

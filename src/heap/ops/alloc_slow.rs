@@ -15,6 +15,7 @@ use crate::heap::check::watch;
 use crate::heap::lane::allowance;
 use crate::heap::lane::leases::{self, Source};
 use crate::heap::meta::builtin::{self, STANDARD};
+use crate::heap::meta::config::Config;
 use crate::heap::meta::heap::{HeapCore, bar};
 use crate::heap::ownership::binding::LaneGuard;
 use crate::heap::ownership::relief::{self, Relief};
@@ -62,12 +63,15 @@ pub(super) unsafe fn alloc(
         match serve(heap, size, layout, request) {
             Ok(served) => return Ok(hand_over(heap, served, layout, request)),
             Err(error) if relief.helps(heap, size.max(1).next_multiple_of(SLICE), error) => {}
+            Err(error) if request.purpose == Purpose::Awaited && error.cause().is_bound() => {
+                return Err(error);
+            }
             Err(error) => return Err(refuse(heap, error.cause())),
         }
     }
 }
 
-/// Returns the size that leaves room for what the heap keeps beside the user's bytes.
+/// Returns the [`padded_size`].
 #[inline]
 fn admit(heap: &HeapCore, layout: Layout, request: Request) -> Result<usize, AllocError> {
     let config = heap.config();
@@ -96,8 +100,14 @@ fn admit(heap: &HeapCore, layout: Layout, request: Request) -> Result<usize, All
     if gate & bar::NEW_TO_GLOBAL != 0 && request.purpose == Purpose::Global {
         heap.gate.fetch_and(!bar::NEW_TO_GLOBAL, Relaxed);
     }
+    Ok(padded_size(config, layout))
+}
+
+/// The size that leaves room for what the heap keeps beside the user's bytes.
+#[inline]
+pub(super) fn padded_size(config: &Config, layout: Layout) -> usize {
     let guards = (config.checks == Checks::Full).then(|| redzone::overhead(layout.align()));
-    Ok(layout.size() + config.tail_bytes() + guards.unwrap_or(0))
+    layout.size() + config.tail_bytes() + guards.unwrap_or(0)
 }
 
 #[cold]

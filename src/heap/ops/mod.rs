@@ -12,5 +12,7 @@ pub(super) mod lookup;
 pub(super) mod realloc;
 mod realloc_large;
 pub(crate) mod retired;
+pub(crate) mod room;
+pub(super) mod soft_limit;
 pub(super) mod stats;
 pub(super) mod validate;

@@ -35,17 +35,18 @@ pub(crate) unsafe fn usable_size(start: NonNull<u8>) -> usize {
     unsafe { Found::at(start.as_ptr()) }.usable_size()
 }
 
-/// The owner of a block if this thread may allocate there, and otherwise the standard heap.
+/// The owner of a block if this thread may allocate there. Otherwise the nearest heap around it
+/// where it may, so that the same limits count the block, or else the standard heap.
 #[inline]
 fn near(owner: &'static HeapCore) -> (&'static HeapCore, Access) {
-    match owner.admits_thread() {
-        true if ptr::eq(owner, unreviewed_default()) => (owner, Access::Handle),
-        true if !owner.is_arena() => (owner, Access::Block),
-        _ => (&STANDARD, Access::Handle),
+    if owner.admits_thread() && ptr::eq(owner, unreviewed_default()) {
+        return (owner, Access::Handle);
     }
+    let mut open = (owner.lineage()).filter(|heap| heap.admits_thread() && !heap.is_arena());
+    (open.next()).map_or((&STANDARD, Access::Handle), |heap| (heap, Access::Block))
 }
 
-/// Allocates from the heap of a live block, or from the standard heap if this thread may not.
+/// Allocates from the heap of a live block, or from one [`near`] it.
 ///
 /// # Safety
 ///

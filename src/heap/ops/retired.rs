@@ -168,6 +168,7 @@ impl List {
             // SAFETY: the link is ours until it is pushed.
             unsafe { untagged(tagged).write(Link { next }) };
         });
+        heap.demand.note_freed(bytes);
         self.reclaim_if_due()
     }
 

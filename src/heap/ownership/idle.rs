@@ -56,6 +56,12 @@ fn round_if_due() {
     }
 }
 
+/// Makes a round now, for normal code.
+pub(crate) fn release_all() {
+    let _pause = Pause::new();
+    round();
+}
+
 /// Returns whether the caller is to make the next round.
 fn is_round_due() -> bool {
     // Whatever has begun a pause is too deep already.

@@ -72,19 +72,22 @@ fn relieve(heap: &'static HeapCore, bytes: usize, cause: AllocCause) -> bool {
     if cause == AllocCause::OutOfMemory {
         return for_each_heap(None, has_slack, release_slack);
     }
-    let is_full =
-        |outer: &HeapCore| outer.config().growth == Growth::Fixed || outer.budget.room() < bytes;
     // Any number of levels may be in the way. Past one that stays full, a sweep would gain nothing.
     let mut is_any = None;
     for outer in heap.lineage() {
-        if is_full(outer) {
+        if is_full(outer, bytes) {
             is_any = Some(within(outer) || is_any == Some(true));
-            if is_full(outer) {
+            if is_full(outer, bytes) {
                 break;
             }
         }
     }
     is_any.unwrap_or_else(|| within(heap))
+}
+
+/// Whether a heap cannot take `bytes` more from its source.
+pub(crate) fn is_full(heap: &HeapCore, bytes: usize) -> bool {
+    heap.config().growth == Growth::Fixed || heap.budget.room() < bytes
 }
 
 /// Releases the lanes and unused growth steps of a heap, and of those within it. Returns whether there were any.

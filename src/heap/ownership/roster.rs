@@ -96,11 +96,14 @@ pub(super) fn release_if(lane: &'static Lane, claim: impl FnOnce() -> bool) -> b
 /// The caller holds the lane, and does not use it again.
 #[inline(never)]
 pub(super) unsafe fn release(lane: &'static Lane) {
-    let heap = lane.heap();
+    let (heap, kept) = (lane.heap(), lane.spent.get());
     // SAFETY: the caller holds the lane, which has a pin.
     unsafe {
         refcount::unless_destroyed(heap, || flush::to_heap(lane));
         flush::reset(lane);
+        if kept > 0 {
+            heap.demand.note_freed(kept);
+        }
         heap.lanes.idled.add(1);
         (heap.lanes.vacancies).set(MOST_VACANCIES.min(heap.lanes.vacancies.get() + 1));
         // ORDERING: Release pairs with the Acquire in `prune`, and in `sweep::is_changing_hands`.

@@ -227,6 +227,7 @@ impl Lease {
 #[inline]
 pub(crate) unsafe fn free(page: &'static Page, block: Block) -> Option<Lease> {
     let (first, key) = (page.first.get(), page.key());
+    let (heap, bytes) = (page.heap(), page.block_size.get());
     let is_last = |state: PageState| !state.has(LEASED) && state.live() == 1;
     // Listing comes first, for only the block keeps the heap and its stack alive.
     let must_list = |state: PageState| !state.has(LEASED | LISTED) && !is_last(state);
@@ -245,10 +246,14 @@ pub(crate) unsafe fn free(page: &'static Page, block: Block) -> Option<Lease> {
         // last free. Acquire pairs with the Release in `give_up`, in `delist` and in other frees,
         // before this closes the page or pushes the record.
         let before = PageState(page.state.fetch_update(AcqRel, Relaxed, step).ok()?);
-        if !must_list(before) {
-            return is_last(before).then_some(Lease(page));
+        if is_last(before) {
+            return Some(Lease(page));
         }
-        page.heap().pages.listed[page.class().index()].push(page);
+        if !must_list(before) {
+            heap.demand.note_freed(bytes);
+            return None;
+        }
+        heap.pages.listed[page.class().index()].push(page);
     }
 }
 

@@ -5,10 +5,8 @@
 //! - An object with a watch is marked `WAITED`, and its futures keep its block.
 //! - Wakers and errors are a user's code, so they are cloned and dropped outside the locks.
 
-use core::hash::BuildHasherDefault;
 use core::sync::atomic::Ordering::Relaxed;
 use core::task::Waker;
-use std::hash::DefaultHasher;
 use std::sync::Arc;
 
 use super::room;
@@ -18,15 +16,9 @@ use crate::object::failure::FinalizeError;
 use crate::object::header::Raw;
 use crate::object::state::State;
 use crate::object::teardown::{Caller, defer};
-use crate::object::{Library, LibraryVec, locked};
+use crate::object::{Library, LibraryMap as Map, LibraryVec, locked, new_map};
 use crate::sync::global;
 use crate::sync::plain::{AtomicBool, AtomicUsize};
-
-type Map<V> = hashbrown::HashMap<usize, V, BuildHasherDefault<DefaultHasher>, Library>;
-
-const fn new_map<V>() -> Map<V> {
-    Map::with_hasher_in(BuildHasherDefault::new(), Library)
-}
 
 /// The errors of one object's finalizers. Its last holder sends them to the hook, unless they were read.
 pub(super) struct Report {

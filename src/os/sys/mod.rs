@@ -19,6 +19,9 @@ pub(crate) use back_end::system::{barrier, register_barrier};
 pub use back_end::cancel::without_cancellation;
 pub(crate) use back_end::exit_hook;
 pub(crate) use back_end::system::stack_of_thread;
+// Sleeping while a word has a value. A wait may end early, so a system that cannot wake may poll.
+#[cfg(not(tenure_model))]
+pub(crate) use back_end::time::{wait, wake};
 // Time.
 pub(crate) use back_end::time::{coarse_millis, sleep};
 // The process.

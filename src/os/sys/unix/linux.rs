@@ -7,6 +7,7 @@ mod remap;
 
 use core::ffi::{c_int, c_void};
 use core::ops::Range;
+use core::sync::atomic::AtomicU32;
 use core::time::Duration;
 
 use super::errno::keeping_errno;
@@ -45,19 +46,31 @@ pub(crate) fn secret() -> usize {
 /// It waits on a futex that nobody wakes. A sandbox for threads allows that, and unlike the C
 /// library's sleeps it does not let `pthread_cancel` end the thread in the middle of a call.
 pub(super) fn sleep_until(deadline: Duration) -> isize {
-    let (word, deadline) = (0_u32, super::time::timespec(deadline));
+    wait_until(deadline, &AtomicU32::new(0), 0)
+}
+
+/// Like [`sleep_until`], if `word` has the `expected` value, and until it is woken.
+pub(super) fn wait_until(deadline: Duration, word: &AtomicU32, expected: u32) -> isize {
+    let deadline = super::time::timespec(deadline);
     // SAFETY: the kernel reads the word and the deadline.
     unsafe {
         libc::syscall(
             libc::SYS_futex,
-            &raw const word,
+            word.as_ptr(),
             libc::FUTEX_WAIT_BITSET | libc::FUTEX_PRIVATE_FLAG,
-            word,
+            expected,
             &raw const deadline,
             0_usize,
             libc::FUTEX_BITSET_MATCH_ANY,
         ) as isize
     }
+}
+
+#[cfg(not(tenure_model))]
+pub(super) fn wake(word: &AtomicU32) {
+    let request = libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG;
+    // SAFETY: the kernel uses only the word's address.
+    unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), request, c_int::MAX) };
 }
 
 /// One `write` to standard error. Unlike the C library's, it is no cancellation point.

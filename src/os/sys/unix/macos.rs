@@ -3,6 +3,8 @@
 use core::ffi::{c_int, c_void};
 use core::ops::Range;
 use core::ptr::NonNull;
+#[cfg(not(tenure_model))]
+use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use core::time::Duration;
 
 use super::errno::keeping_errno;
@@ -31,6 +33,17 @@ pub(super) fn sleep_until(deadline: Duration) -> isize {
     // SAFETY: the call reads the time, and is given no place for a remainder.
     unsafe { libc::nanosleep(&left, core::ptr::null_mut()) as isize }
 }
+
+/// Before 14.4 macOS has no public futex, so this looks at the word every millisecond.
+#[cfg(not(tenure_model))]
+pub(super) fn wait_until(deadline: Duration, word: &AtomicU32, expected: u32) {
+    while word.load(Relaxed) == expected && super::time::now() < deadline {
+        sleep_until(super::time::now() + Duration::from_millis(1));
+    }
+}
+
+#[cfg(not(tenure_model))]
+pub(super) fn wake(_: &AtomicU32) {}
 
 /// One `write` to standard error.
 pub(super) fn write_error(bytes: &[u8]) -> isize {

@@ -1,5 +1,7 @@
 //! The monotonic clock, and sleeping.
 
+#[cfg(not(tenure_model))]
+use core::sync::atomic::AtomicU32;
 use core::time::Duration;
 
 use super::errno::{keeping_errno, was_interrupted};
@@ -13,6 +15,17 @@ pub(crate) fn sleep(time: Duration) {
         let deadline = now().saturating_add(time);
         while was_interrupted(system::sleep_until(deadline)) && now() < deadline {}
     });
+}
+
+/// Sleeps if `word` has the `expected` value, until [`wake`], a signal or the time-out.
+#[cfg(not(tenure_model))]
+pub(crate) fn wait(word: &AtomicU32, expected: u32, timeout: Duration) {
+    keeping_errno(|| system::wait_until(now().saturating_add(timeout), word, expected));
+}
+
+#[cfg(not(tenure_model))]
+pub(crate) fn wake(word: &AtomicU32) {
+    keeping_errno(|| system::wake(word));
 }
 
 #[inline]

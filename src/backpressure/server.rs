@@ -1,0 +1,118 @@
+//! The thread that serves the lines. It starts with the first waiter, and ends soon after the last.
+//!
+//! While frees keep coming it works in rounds, a [`PAUSE`] apart, and only an urgent ring cuts one
+//! short. So a busy pipeline's frees make no system call, and its producer wakes to many buffers.
+
+use core::task::Waker;
+use core::time::Duration;
+use std::time::Instant;
+
+use super::line::{Due, Line};
+use super::ticket::{Table, with_table};
+use crate::heap::room::{BELL, NEWS};
+use crate::heap::{AllocCause, in_library};
+use crate::lock::thread;
+use crate::object::{Library, LibraryVec, defer};
+use crate::os::process_id;
+
+const PAUSE: Duration = Duration::from_millis(1);
+/// How long the thread stays without a waiter.
+const LINGER: Duration = Duration::from_secs(if cfg!(tenure_model) { 0 } else { 1 });
+
+/// Starts the server unless it is running. If the system has no thread for it, every waiter fails.
+pub(super) fn call() {
+    let process = Some(process_id());
+    if with_table(|table| core::mem::replace(&mut table.served_in, process)) == process {
+        return;
+    }
+    let named = || thread::Builder::new().name("tenure-room".to_owned());
+    match in_library(|| named().spawn(run)) {
+        #[cfg(tenure_model)]
+        Ok(thread) => modelled::THREADS.lock().push(thread),
+        #[cfg(not(tenure_model))]
+        Ok(_) => {}
+        Err(_) => fail_all(),
+    }
+}
+
+#[cold]
+fn fail_all() {
+    with_table(|table| table.served_in = None);
+    let fail = |line: &mut Line| line.fail_first(AllocCause::OutOfMemory);
+    wake_each(|due| due != Due::Never, fail);
+}
+
+/// Calls `finish_first` on each line that is `wanted`, until it gives no waker.
+///
+/// Allocating takes no lock and runs no user's code, so it may happen under the table's lock.
+fn wake_each(wanted: impl Fn(Due) -> bool, finish_first: impl Fn(&mut Line) -> Option<Waker>) {
+    let mut keys = LibraryVec::new_in(Library);
+    with_table(|table| {
+        let lines = table.lines.iter().filter(|(_, line)| wanted(line.due()));
+        keys.extend(lines.map(|(&key, _)| key));
+    });
+    for key in keys {
+        while let Some(waker) = with_table(|table| finish_first(table.lines.get_mut(&key)?)) {
+            defer(|| waker.wake());
+        }
+    }
+}
+
+fn next_due(table: &mut Table) -> Due {
+    (table.lines.values().map(Line::due).min()).unwrap_or(Due::Never)
+}
+
+fn run() {
+    let mut last_needed = Instant::now();
+    loop {
+        BELL.reset();
+        let now = Instant::now();
+        let may_end = now - last_needed >= LINGER;
+        let (due, has_ended) = with_table(|table| {
+            let due = next_due(table);
+            (
+                due,
+                table
+                    .served_in
+                    .take_if(|_| due == Due::Never && may_end)
+                    .is_some(),
+            )
+        });
+        // A model has no clock, so it has neither retries nor pauses.
+        let by = if cfg!(tenure_model) {
+            Due::Now
+        } else {
+            Due::At(now)
+        };
+        match due {
+            _ if has_ended => return,
+            Due::Never => BELL.wait(0, LINGER),
+            Due::At(time) if due > by => BELL.wait(0, time.saturating_duration_since(now)),
+            _ => {
+                wake_each(|due| due <= by, |line| line.serve_first(now));
+                last_needed = now;
+                if !cfg!(tenure_model) {
+                    BELL.wait(NEWS, PAUSE);
+                }
+            }
+        }
+    }
+}
+
+#[cfg(tenure_model)]
+pub(crate) use modelled::join;
+
+#[cfg(tenure_model)]
+mod modelled {
+    use crate::lock::{Mutex, thread};
+
+    crate::sync::global! {
+        pub(super) static THREADS: Mutex<Vec<thread::JoinHandle<()>>> = Mutex::default();
+    }
+
+    /// Waits for the servers of an execution, which must not outlive its statics.
+    pub(crate) fn join() {
+        let threads = core::mem::take(&mut *THREADS.lock());
+        (threads.into_iter()).for_each(|thread| thread.join().expect("the server does not panic"));
+    }
+}
