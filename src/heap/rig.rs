@@ -14,6 +14,7 @@ use super::meta::heap::HEAPS;
 use super::meta::lane::LANES;
 use super::meta::page::PAGES;
 use super::ops::retired;
+use super::ops::room::{BELL, Watch};
 use super::ownership::thread::{THREADS, Thread};
 use crate::ptr::Ptr;
 use crate::{space, sync};
@@ -73,6 +74,7 @@ fn explore(preemptions: usize, model: impl Fn() + Send + Sync + 'static) {
         THREADS.rewind();
         // The first use of a `global!` orders threads, so it is made while there is only one.
         crate::grace::prepare_model();
+        let _ = &*BELL;
         reclaim();
         model();
         Thread::exit();
@@ -112,6 +114,22 @@ pub fn fill_bins(heap: &Heap) {
 /// Frees every retired block, since the models have no pinned readers.
 pub fn reclaim() {
     retired::reclaim();
+}
+
+/// Waits for a block as the server does for a line, but with no clock to make up for a lost ring.
+pub fn wait_for_room(heap: &Heap, bytes: usize) -> Ptr<u8> {
+    // SAFETY: `heap` is a handle.
+    let mut watch = unsafe { Watch::new(heap.core()) };
+    loop {
+        if let Some(block) = watch.attempt(bytes).unwrap() {
+            return block.into();
+        }
+        BELL.reset();
+        while !watch.has_news() {
+            BELL.wait(0, core::time::Duration::MAX);
+            BELL.reset();
+        }
+    }
 }
 
 /// How many heaps a report would show, beside the two that always exist.

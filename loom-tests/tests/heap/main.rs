@@ -18,6 +18,7 @@ mod slices_and_records;
 mod taking_a_lane;
 mod the_last_handle;
 mod thread_exit;
+mod waiting_for_room;
 
 use std::alloc::Layout;
 

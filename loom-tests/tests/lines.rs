@@ -1,0 +1,95 @@
+//! Lines of waiters, and the thread that serves them. One that misses its wake-up deadlocks the model.
+
+#![cfg(loom)]
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
+
+use loom::sync::Notify;
+use loom::thread;
+use tenure::{Buffer, Heap, model};
+
+const ALL: usize = 128 << 10;
+
+/// A heap, and the buffer that fills it.
+fn full_heap() -> (Heap, Buffer) {
+    let heap = Heap::builder().limit(ALL).build().unwrap();
+    let all = take(&heap);
+    (heap, all)
+}
+
+fn take(heap: &Heap) -> Buffer {
+    heap.wait_for_room(ALL, Duration::MAX).unwrap()
+}
+
+fn poll_with<F: Future + Unpin>(future: &mut F, waker: &Waker) -> Poll<F::Output> {
+    Pin::new(future).poll(&mut Context::from_waker(waker))
+}
+
+fn block_on<F: Future + Unpin>(mut future: F) -> F::Output {
+    struct Notifier(Notify);
+
+    impl Wake for Notifier {
+        fn wake(self: Arc<Self>) {
+            self.0.notify();
+        }
+    }
+
+    let notifier = Arc::new(Notifier(Notify::new()));
+    loop {
+        match poll_with(&mut future, &Arc::clone(&notifier).into()) {
+            Poll::Ready(output) => return output,
+            Poll::Pending => notifier.0.wait(),
+        }
+    }
+}
+
+#[test]
+fn a_blocked_thread_against_a_free() {
+    model(|| {
+        let (heap, all) = full_heap();
+        let consumer = thread::spawn(move || drop(all));
+        take(&heap);
+        consumer.join().unwrap();
+    });
+}
+
+#[test]
+fn a_future_that_changes_its_waker_against_the_server() {
+    model(|| {
+        let (heap, all) = full_heap();
+        let mut request = heap.room(ALL);
+        assert!(poll_with(&mut request, Waker::noop()).is_pending());
+        drop(all);
+        block_on(request).unwrap();
+    });
+}
+
+#[test]
+fn a_cancellation_against_the_server_loses_no_room() {
+    model(|| {
+        let (heap, all) = full_heap();
+        let mut first = heap.room(ALL);
+        assert!(poll_with(&mut first, Waker::noop()).is_pending());
+        let mut second = heap.room(ALL);
+        assert!(poll_with(&mut second, Waker::noop()).is_pending());
+        drop((all, first));
+        block_on(second).unwrap();
+    });
+}
+
+#[test]
+fn a_new_waiter_against_a_server_that_is_ending() {
+    model(|| {
+        let (heap, all) = full_heap();
+        let mut first = heap.room(ALL);
+        assert!(poll_with(&mut first, Waker::noop()).is_pending());
+        drop(first);
+        let mut second = heap.room(ALL);
+        assert!(poll_with(&mut second, Waker::noop()).is_pending());
+        drop(all);
+        block_on(second).unwrap();
+    });
+}

@@ -1,0 +1,96 @@
+//! Waiting for room beside signals, a `fork` and a sandbox, and the thread that serves it.
+
+use std::ffi::c_int;
+use std::sync::atomic::{AtomicPtr, Ordering::SeqCst};
+use std::time::Duration;
+use std::{fs, ptr, thread};
+
+use pollster::block_on;
+use tenure::{AllocCause, Ptr};
+
+use crate::blocks::*;
+use crate::handlers::{Timer, install};
+use crate::process::{in_fork, refuse_barriers, refuse_system_call};
+use crate::support::{PATIENCE, in_child};
+use crate::{in_line, limited};
+
+fn threads() -> usize {
+    fs::read_dir("/proc/self/task").unwrap().count()
+}
+
+#[test]
+fn a_free_in_a_handler_serves_the_thread_that_it_interrupts() {
+    static BLOCK: AtomicPtr<u8> = AtomicPtr::new(ptr::null_mut());
+
+    extern "C" fn free_the_block(_: c_int) {
+        // SAFETY: the block is null or live, and the swap makes it ours.
+        unsafe { tenure::free(Ptr::new(BLOCK.swap(ptr::null_mut(), SeqCst))) };
+    }
+
+    in_child(|| {
+        let heap = limited(MIB);
+        install(libc::SIGUSR1, free_the_block);
+        let _timer = Timer::every(Duration::from_micros(300), libc::SIGUSR1);
+        for _ in 0..200 {
+            BLOCK.store(heap.alloc(bytes(MIB)).unwrap().as_raw(), SeqCst);
+            heap.wait_for_room(MIB, PATIENCE).unwrap();
+        }
+    });
+}
+
+#[test]
+fn a_thread_runs_only_while_requests_have_to_wait() {
+    in_child(|| {
+        let (heap, before) = (limited(MIB), threads());
+        for _ in 0..2 {
+            let all = block_on(heap.room(MIB)).unwrap();
+            assert_eq!(threads(), before);
+            let request = in_line(&heap, 1);
+            assert_eq!(threads(), before + 1);
+            drop(all);
+            block_on(request).unwrap();
+            while threads() > before {
+                thread::sleep(Duration::from_millis(50));
+            }
+        }
+    });
+}
+
+#[test]
+fn without_a_thread_the_request_fails() {
+    in_child(|| {
+        let heap = limited(MIB);
+        let _all = Block::new(&heap, MIB);
+        refuse_system_call(libc::SYS_clone3);
+        refuse_system_call(libc::SYS_clone);
+        let error = block_on(heap.room(1)).unwrap_err();
+        assert_eq!(error.cause(), AllocCause::OutOfMemory);
+    });
+}
+
+#[test]
+fn the_child_of_a_fork_serves_the_waiters_that_it_inherits() {
+    in_child(|| {
+        let heap = limited(MIB);
+        let (all, request) = (Block::new(&heap, MIB), in_line(&heap, MIB));
+        in_fork(|| {
+            drop(all);
+            drop(block_on(request).unwrap());
+            assert_empty_and_valid(&heap);
+        });
+    });
+}
+
+#[test]
+fn a_waiter_is_served_without_a_barrier() {
+    in_child(|| {
+        refuse_barriers();
+        let heap = limited(MIB);
+        for _ in 0..20 {
+            let blocks = many(&heap, 3000, 100);
+            let request = in_line(&heap, MIB * 3 / 4);
+            drop(blocks);
+            block_on(request).unwrap();
+        }
+    });
+}
