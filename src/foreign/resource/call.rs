@@ -10,7 +10,7 @@ use crate::foreign::payload::cannot_allocate;
 use crate::foreign::pointer::ForeignPtr;
 use crate::heap::AllocError;
 use crate::object::FinalizerResult;
-use crate::object::resource::Entered;
+use crate::object::resource::{Entered, Rule};
 
 /// A [`call`](ForeignPtr::call) in progress. Its resource is open, and its threading rule is met.
 ///
@@ -69,7 +69,8 @@ impl<'a, T: Resource> Call<'a, T> {
     /// a call they give `Busy`, and closes wait until the call ends.
     ///
     /// Use it only where the C library allows that: a function that `body` itself calls in C may
-    /// run callbacks, and they can then make such calls too.
+    /// run callbacks, and they can then make such calls too. A call on a [`Shared`] holds no lock,
+    /// so there it allows nothing more.
     ///
     /// ```
     /// use tenure::{CallError, Serial};
@@ -83,7 +84,7 @@ impl<'a, T: Resource> Call<'a, T> {
     /// # Ok::<(), CallError>(())
     /// ```
     pub fn reentrant<V>(&self, body: impl FnOnce() -> V) -> V {
-        self.entered.allow_reentry(body)
+        self.entered.allow_reentry(T::RULE, body)
     }
 
     /// # Safety
@@ -144,7 +145,7 @@ macro_rules! by_rule {
             #[track_caller]
             pub fn callback<F: $($callback +)* 'static>(&self, closure: F) -> *mut c_void {
                 // SAFETY: the closure is `Send`, unless only this thread may finalize the resource.
-                match unsafe { self.entered.callback(closure) } {
+                match unsafe { self.entered.callback(Rule::$rule, closure) } {
                     Ok(context) => context.as_ptr(),
                     Err(error) => cannot_allocate(error),
                 }

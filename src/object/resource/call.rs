@@ -28,6 +28,13 @@ pub enum Rule {
     Local,
 }
 
+impl Rule {
+    /// If not, whoever holds the object's monitor is another call, which has allowed no re-entry.
+    pub(super) fn locks_calls(self) -> bool {
+        self != Self::Shared
+    }
+}
+
 /// A call in progress on `object`.
 #[derive(Clone, Copy)]
 pub(crate) struct Entered<'a> {
@@ -44,12 +51,13 @@ impl Entered<'_> {
         unsafe { self.object.hold_until_finalized().unwrap_unchecked() }
     }
 
-    /// Lets `body` make calls on the family. The caller is the call's own code.
-    pub(crate) fn allow_reentry<R>(self, body: impl FnOnce() -> R) -> R {
+    /// Lets `body` make calls on the family. The caller is the call's own code, and `rule` is
+    /// its object's.
+    pub(crate) fn allow_reentry<R>(self, rule: Rule, body: impl FnOnce() -> R) -> R {
         let joined = self.partner.map(|(_, monitor)| monitor);
         match joined.or(self.object.raw().monitor()) {
-            Some(monitor) => monitor.allow_reentry(body),
-            None => body(),
+            Some(monitor) if rule.locks_calls() => monitor.allow_reentry(body),
+            _ => body(),
         }
     }
 }

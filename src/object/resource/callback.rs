@@ -8,7 +8,7 @@ use core::ffi::c_void;
 use core::mem::ManuallyDrop;
 use core::ptr::NonNull;
 
-use super::call::Entered;
+use super::call::{Entered, Rule};
 use super::panics::catch;
 use crate::heap::{self, AllocError};
 use crate::object::create::{Draft, Plan};
@@ -17,8 +17,8 @@ use crate::object::failure::{Caught, guarded};
 use crate::object::handle::Object;
 use crate::object::header::{Header, Payload, Raw};
 
-#[repr(transparent)]
-struct Closure<F>(F);
+/// A closure, and the rule of its host.
+struct Closure<F>(F, Rule);
 
 impl<F> Payload for Closure<F> {
     fn type_name() -> &'static str {
@@ -48,8 +48,12 @@ impl Entered<'_> {
     ///
     /// # Safety
     ///
-    /// Any thread that may finalize this call's object may drop `closure`.
-    pub(crate) unsafe fn callback<F>(self, closure: F) -> Result<NonNull<c_void>, AllocError> {
+    /// Any thread that may finalize this call's object may drop `closure`. `rule` is that object's.
+    pub(crate) unsafe fn callback<F>(
+        self,
+        rule: Rule,
+        closure: F,
+    ) -> Result<NonNull<c_void>, AllocError> {
         let host = self.object.raw();
         // SAFETY: the call keeps the ties of the host, which is a member. The tie keeps its block.
         unsafe {
@@ -61,7 +65,7 @@ impl Entered<'_> {
             let mut draft = Draft::<Closure<F>>::with_extras(heap::library().core(), 0, &plan)?;
             let roster = &host.member().unwrap_unchecked().callbacks;
             draft.add_seat(Some(roster), Tie::Host(self.object.downgrade()));
-            draft.payload().write(Closure(closure));
+            draft.payload().write(Closure(closure, rule));
             Ok(ManuallyDrop::new(draft.publish()).raw().as_ptr().cast())
         }
     }
@@ -81,9 +85,10 @@ pub(crate) unsafe fn invoke<F, R>(
     catch(|| unsafe {
         let handle = handle(context);
         let _running = handle.borrow().ok()?;
-        let run = || body(handle.payload::<F>().as_ref());
+        let Closure(closure, rule) = handle.payload::<Closure<F>>().as_ref();
+        let run = || body(closure);
         match handle.raw().host().and_then(Raw::monitor) {
-            Some(monitor) if may_reenter => Some(monitor.allow_reentry(run)),
+            Some(monitor) if may_reenter && rule.locks_calls() => Some(monitor.allow_reentry(run)),
             _ => Some(run()),
         }
     })?

@@ -202,3 +202,21 @@ fn a_panic_during_the_close_is_that_finalizers_failure() {
     let db = unsafe { Serial::new("db", close) };
     assert_eq!(db.finalize().unwrap_err().downcast_ref(), Some(&"bad"));
 }
+
+#[test]
+fn a_shared_child_cannot_allow_reentry_into_a_call_on_its_parent() {
+    let log = Log::new();
+    let db: SerialPtr = root("db", &log);
+    let blob: SharedPtr = child!(db, "blob", log);
+    let enter = || db.call(|_| ());
+    let directly = || blob.call(|blob| blob.reentrant(enter));
+    assert_eq!(db.call(|_| directly()), Ok(Ok(Err(CallError::Busy))));
+
+    // SAFETY: the context is live, and is that of a `()`.
+    let fire = |context| unsafe { callback::invoke_reentrant(context, |(): &()| enter()) };
+    let by_callback = || blob.call(|blob| fire(blob.callback(())));
+    assert_eq!(
+        db.call(|_| by_callback()),
+        Ok(Ok(Some(Err(CallError::Busy))))
+    );
+}
