@@ -8,17 +8,21 @@ use std::panic::{catch_unwind, resume_unwind};
 
 use crate::heap::in_library;
 use crate::object::Caught;
+use crate::os::arch::rarely;
 use crate::os::without_cancellation;
 use crate::os::word::thread_word;
 
 type Panic = Box<dyn Any + Send>;
 
+/// A panic on its way, and how many calls the thread was inside when it was caught.
+struct Carried(Panic, isize);
+
 thread_word! {
     /// A number: how many calls the thread is inside. A coroutine that moves leaves it wrong,
     /// which only sends a panic to a later call or to the hook.
     mod calls: *const ();
-    /// Null, or a box with the panic that the next call to end resumes.
-    mod carried: *const Panic;
+    /// Null, or a box with the panic that one of those calls resumes.
+    mod carried: *const Carried;
 }
 
 #[inline(always)]
@@ -26,12 +30,28 @@ fn add_calls(count: isize) {
     calls::set(calls::get().wrapping_byte_offset(count));
 }
 
+#[inline(always)]
+fn depth() -> isize {
+    calls::get().addr() as isize
+}
+
+/// Whether a panic waits for the innermost call. One that was caught before that call began is not
+/// for it: a close would count it as its own failure, and the outer call would never resume it.
+#[inline(always)]
+fn is_panic_due() -> bool {
+    // SAFETY: the word owns this box.
+    unsafe { carried::get().as_ref() }.is_some_and(|carried| {
+        rarely();
+        depth() <= carried.1
+    })
+}
+
 #[cold]
 fn take() -> Option<Panic> {
     let panic = carried::get().cast_mut();
     carried::set(ptr::null());
     // SAFETY: the word owned this box.
-    (!panic.is_null()).then(|| *unsafe { Box::from_raw(panic) })
+    (!panic.is_null()).then(|| unsafe { Box::from_raw(panic) }.0)
 }
 
 fn report(panic: Panic) {
@@ -44,8 +64,9 @@ struct Unwinding;
 impl Drop for Unwinding {
     #[cold]
     fn drop(&mut self) {
+        let panic = is_panic_due().then(take).flatten();
         add_calls(-1);
-        take().into_iter().for_each(report);
+        panic.into_iter().for_each(report);
     }
 }
 
@@ -56,6 +77,7 @@ pub(crate) fn resuming<G, R>(guard: G, body: impl FnOnce() -> R) -> R {
     #[inline(never)]
     fn resume<G>(guard: G) -> ! {
         let panic = take().unwrap_or_else(|| Box::new(()));
+        add_calls(-1);
         drop(guard);
         resume_unwind(panic)
     }
@@ -64,11 +86,10 @@ pub(crate) fn resuming<G, R>(guard: G, body: impl FnOnce() -> R) -> R {
     let unwinding = Unwinding;
     let result = body();
     mem::forget(unwinding);
-    let has_panicked = !carried::get().is_null();
-    add_calls(-1);
-    if has_panicked {
+    if is_panic_due() {
         resume(guard);
     }
+    add_calls(-1);
     drop(guard);
     result
 }
@@ -89,13 +110,16 @@ pub(crate) fn catch<R>(body: impl FnOnce() -> R) -> Option<R> {
 
 #[inline]
 fn is_in_call() -> bool {
-    calls::get().addr() as isize > 0
+    depth() > 0
 }
 
 #[cold]
 fn carry(panic: Panic) {
     match is_in_call() && carried::get().is_null() {
-        true => carried::set(Box::into_raw(in_library(|| Box::new(panic)))),
+        true => {
+            let carried = in_library(|| Box::new(Carried(panic, depth())));
+            carried::set(Box::into_raw(carried));
+        }
         false => report(panic),
     }
 }

@@ -204,6 +204,23 @@ fn a_panic_during_the_close_is_that_finalizers_failure() {
 }
 
 #[test]
+fn a_panic_passes_over_the_calls_and_closes_that_begin_after_it() {
+    let log = Log::new();
+    let db: SerialPtr = root("db", &Log::new());
+    let bad = Context::on(&db, || panic!("bad"));
+    let step = || {
+        bad.fire();
+        let buffer: SharedPtr = root("buffer", &log);
+        buffer.call(|_| log.push("called")).unwrap();
+        drop(buffer);
+        log.push("returned");
+    };
+    let reported = reported_during(|| assert_eq!(message_of(|| db.call(|_| step())), Some("bad")));
+    assert!(reported.is_empty());
+    assert_eq!(log.take(), ["called", "buffer", "returned"]);
+}
+
+#[test]
 fn a_shared_child_cannot_allow_reentry_into_a_call_on_its_parent() {
     let log = Log::new();
     let db: SerialPtr = root("db", &log);
