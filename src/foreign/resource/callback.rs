@@ -63,7 +63,8 @@ pub unsafe fn invoke_reentrant<F, R>(
 }
 
 /// Drops the closure behind `context`, once it has stopped running and this thread has unlocked
-/// the family. It has the shape of C's destructor callbacks, and does nothing with null.
+/// the family or may [re-enter](crate::Call::reentrant) it. It has the shape of C's destructor
+/// callbacks, and does nothing with null.
 ///
 /// # Safety
 ///

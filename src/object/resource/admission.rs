@@ -92,7 +92,7 @@ unsafe fn has_queue(job: &Job) -> bool {
     job.step() == Step::Finalize && unsafe { job.object().queue() }.is_some()
 }
 
-/// For a callback: a lock of its resource's that this thread holds.
+/// For a callback: a lock of its resource's that this thread holds, and may not enter again.
 ///
 /// # Safety
 ///
@@ -100,7 +100,7 @@ unsafe fn has_queue(job: &Job) -> bool {
 unsafe fn host_held_here<'a>(object: Raw) -> Option<&'a Monitor> {
     // SAFETY: the condition is our own.
     let monitor = unsafe { object.host() }?.monitor()?;
-    monitor.parts().find(|part| part.is_held_here())
+    (monitor.parts()).find(|part| part.is_held_here() && !part.may_enter_again())
 }
 
 /// Takes every part, or none. A failure names the part that is held.

@@ -263,11 +263,15 @@ impl Monitor {
         }
     }
 
-    fn try_enter_again(&self) -> bool {
+    /// For a part that [is held here](Self::is_held_here).
+    pub(super) fn may_enter_again(&self) -> bool {
         let grant = self.grant.load(Relaxed);
         // The holder may be a coroutine that is suspended, or has moved to another thread.
-        let is_allowed =
-            grant != 0 && is_inside(grant) && self.grant_depth.get() == self.nested.get();
+        grant != 0 && is_inside(grant) && self.grant_depth.get() == self.nested.get()
+    }
+
+    fn try_enter_again(&self) -> bool {
+        let is_allowed = self.may_enter_again();
         if is_allowed {
             self.nested.set(self.nested.get() + 1);
             self.word.fetch_or(NESTED, Relaxed);

@@ -221,6 +221,20 @@ fn a_panic_passes_over_the_calls_and_closes_that_begin_after_it() {
 }
 
 #[test]
+fn callbacks_released_where_reentry_is_allowed_do_not_pile_up() {
+    let log = Log::new();
+    let db: SerialPtr = root("db", &Log::new());
+    let replace = || {
+        let hook = Context::logging(&db, &log);
+        db.call(|_| (hook.release(), assert!(log.take().is_empty())))
+            .unwrap();
+        assert_eq!(log.take(), ["dropped"]);
+    };
+    db.call(|db| db.reentrant(|| (0..3).for_each(|_| replace())))
+        .unwrap();
+}
+
+#[test]
 fn a_shared_child_cannot_allow_reentry_into_a_call_on_its_parent() {
     let log = Log::new();
     let db: SerialPtr = root("db", &log);
