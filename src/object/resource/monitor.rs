@@ -288,7 +288,14 @@ impl Monitor {
             }
         }
         in_library(|| {
-            let _first_in_line = self.turnstile.lock();
+            let _first_in_line = loop {
+                match self.turnstile.try_lock_for(POLL) {
+                    Some(first_in_line) => break first_in_line,
+                    // In the child of a `fork`, the first in line may be gone for good.
+                    None if self.try_lock() => return,
+                    None => {}
+                }
+            };
             let mut is_locked = false;
             while !is_locked {
                 // A holder that is in a scope wakes nobody.

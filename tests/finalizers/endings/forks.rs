@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 use std::{io, thread};
 
-use tenure::{Finalizable, ForeignBuilder, ForeignPtr, Heap, MVar, Queue, StablePtr};
+use tenure::{Finalizable, ForeignBuilder, ForeignPtr, Heap, MVar, Queue, Serial, StablePtr};
 
 use crate::bystanders::{beside, then_sleep};
 use crate::handlers::{Timer, install};
@@ -64,6 +64,28 @@ fn a_fork_finds_no_lock_held_whatever_another_thread_was_doing() {
         beside(use_every_lock, || {
             (0..300).for_each(|_| in_timed_fork(use_every_lock));
         });
+    });
+}
+
+#[test]
+fn a_fork_may_wait_for_a_family_that_another_thread_was_waiting_for() {
+    in_child(|| {
+        // SAFETY: any thread may use a number.
+        let db = unsafe { Serial::new(7, |_| ()) };
+        let start_waiter = || {
+            let db = db.clone();
+            let waiter = thread::spawn(move || db.call(|_| ()));
+            thread::sleep(Duration::from_millis(100));
+            waiter
+        };
+        let (_lost, forked) = db.call(|_| (start_waiter(), fork_and_wait())).unwrap();
+        let Some(status) = forked else {
+            // SAFETY: the call has no conditions.
+            unsafe { libc::alarm(10) };
+            let waiter = db.call(|_| start_waiter()).unwrap();
+            exit(c_int::from(waiter.join().unwrap().is_err()))
+        };
+        assert!(status.success());
     });
 }
 
