@@ -101,7 +101,7 @@ impl LocalQueue {
     /// As [`Queue::drain`](crate::Queue::drain).
     pub fn drain(&self) -> usize {
         let count = self.drain_up_to(usize::MAX);
-        own::catch_up();
+        own::drain();
         count
     }
 

@@ -43,7 +43,7 @@ fn create() {
     }
 }
 
-/// Runs what has been posted to this thread, unless it is in a scope.
+/// Like [`drain`], at little cost: it leaves what a limited drain has set aside, until the next post.
 #[inline(always)]
 pub(crate) fn catch_up() {
     // SAFETY: the word's share stays until the thread's exit hook has finished.
@@ -52,10 +52,13 @@ pub(crate) fn catch_up() {
     }
 }
 
+/// Runs what has been posted to this thread, unless it is in a scope.
 #[cold]
 #[inline(never)]
-fn drain() {
-    queue().drain(usize::MAX);
+pub(crate) fn drain() {
+    if exists() {
+        queue().drain(usize::MAX);
+    }
 }
 
 /// Closes all that the thread owns. What others still borrow after a wait is left to be leaked.

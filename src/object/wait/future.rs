@@ -63,7 +63,7 @@ impl Future for Finalized {
             return Poll::Pending;
         }
         // The object may wait for one that only this thread can finalize.
-        own::catch_up();
+        own::drain();
         let object = self.object.raw();
         let ticket = self.ticket.get_or_insert_with(|| Ticket::take(object));
         // Whoever ends the object takes the wakers afterwards, under the same lock.

@@ -87,7 +87,7 @@ impl Object {
         let mut left = Some(timeout);
         loop {
             // The object may wait for one that only this thread can finalize.
-            own::catch_up();
+            own::drain();
             if object.state().has_reached(Phase::Ended) {
                 return object.errors().map(WaitError::Failed).map_or(Ok(()), Err);
             }

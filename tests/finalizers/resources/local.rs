@@ -213,3 +213,14 @@ fn a_local_family_may_hold_what_is_not_send() {
         }
     }
 }
+
+#[test]
+fn a_wait_finds_what_a_limited_drain_has_left() {
+    within(|| {
+        let env: SharedPtr = root("env", &Log::new());
+        let _txns = [(); 2].map(|()| local_child(&env, &Log::new()));
+        on_another_thread(|| env.finalize().unwrap());
+        assert_eq!(LocalQueue::of_thread().drain_up_to(1), 1);
+        env.wait_finalized(Duration::ZERO).unwrap();
+    });
+}
