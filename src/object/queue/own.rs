@@ -6,6 +6,7 @@ use core::time::Duration;
 use std::sync::Arc;
 
 use super::QueueCore;
+use crate::object::resource::panics::is_in_call;
 use crate::os::sleep;
 use crate::os::thread::{ExitStage, ThreadId, at_exit, prepare_exit_hook};
 use crate::os::word::thread_word;
@@ -43,18 +44,26 @@ fn create() {
     }
 }
 
-/// Like [`drain`], at little cost: it leaves what a limited drain has set aside, until the next post.
+/// Like [`drain`] at little cost, if there is a new post and the thread is inside no call.
 #[inline(always)]
 pub(crate) fn catch_up() {
     // SAFETY: the word's share stays until the thread's exit hook has finished.
     if unsafe { share::get().as_ref() }.is_some_and(|queue| !queue.mailbox.is_new()) {
+        drain_outside_calls();
+    }
+}
+
+/// A job may wait for its family's lock. Inside a call that would nest two locks in an order that
+/// the program never chose.
+#[cold]
+#[inline(never)]
+fn drain_outside_calls() {
+    if !is_in_call() {
         drain();
     }
 }
 
 /// Runs what has been posted to this thread, unless it is in a scope.
-#[cold]
-#[inline(never)]
 pub(crate) fn drain() {
     if exists() {
         queue().drain(usize::MAX);

@@ -109,7 +109,7 @@ pub(crate) fn catch<R>(body: impl FnOnce() -> R) -> Option<R> {
 }
 
 #[inline]
-fn is_in_call() -> bool {
+pub(in crate::object) fn is_in_call() -> bool {
     depth() > 0
 }
 

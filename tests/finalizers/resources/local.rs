@@ -224,3 +224,23 @@ fn a_wait_finds_what_a_limited_drain_has_left() {
         env.wait_finalized(Duration::ZERO).unwrap();
     });
 }
+
+#[test]
+fn a_call_inside_another_does_not_wait_for_a_third_family() {
+    within(|| {
+        let (log, threads) = (Log::new(), Log::new());
+        let (db, cache): (SerialPtr, SerialPtr) = (root("db", &log), root("cache", &log));
+        let clock: SharedPtr = root("clock", &log);
+        // SAFETY: any thread may use a name.
+        let made = db.call(|db| unsafe { db.child("blob", noting(&threads)) });
+        let last = lend(&made.unwrap().unwrap());
+        // A caller of `db` may be waiting for `cache`.
+        let nested = || {
+            on_another_thread(|| drop(last));
+            beside_a_call(&db, || clock.call(|_| ()))
+        };
+        assert_eq!(cache.call(|_| nested()), Ok(Ok(())));
+        clock.call(|_| ()).unwrap();
+        assert_eq!(threads.take(), [here()]);
+    });
+}
