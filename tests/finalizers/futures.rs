@@ -10,7 +10,7 @@ use tenure::{
 };
 
 use crate::support::{in_child, within};
-use crate::witness::{Log, library_bytes, reported_during};
+use crate::witness::{Log, library_bytes, on_another_thread, reported_during};
 
 struct Calling<F>(F);
 
@@ -151,5 +151,27 @@ fn futures_that_are_dropped_leave_nothing_behind() {
         );
         drop(many);
         assert_eq!(library_bytes(), before);
+    });
+}
+
+#[test]
+fn a_future_is_woken_to_close_what_only_its_thread_may() {
+    within(|| {
+        let (log, env) = (Log::new(), ForeignPtr::new(()));
+        let builder = ForeignBuilder::new().parent(&env);
+        // SAFETY: any thread may use a name.
+        let _txn: ForeignPtr<tenure::Local<_>> =
+            unsafe { builder.build_resource("txn", log.recorder()) }.unwrap();
+        let bound = tenure::LocalQueue::of_thread().build("bound", log.recorder());
+        let bound = bound.unwrap();
+        let ends: [(&(dyn Finalizable + Sync), _); 2] = [(&env, "txn"), (&bound, "bound")];
+        for (object, closed) in ends {
+            let (mut done, wakes) = (object.finalized(), log.clone());
+            assert!(poll_with(&mut done, move || wakes.push("woken")).is_pending());
+            on_another_thread(|| object.finalize().unwrap());
+            assert_eq!(log.take(), ["woken"]);
+            assert!(poll_with(&mut done, || ()).is_ready());
+            assert_eq!(log.take(), [closed]);
+        }
     });
 }

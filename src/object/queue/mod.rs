@@ -2,7 +2,7 @@
 //!
 //! # Invariants
 //!
-//! - Posting takes no lock and allocates nothing.
+//! - Posting needs no lock and no memory. Only waking does, and a scope wakes nobody.
 //! - Once a job is pushed, its object and the object's share of the queue may be gone.
 
 pub(crate) mod own;
@@ -15,6 +15,7 @@ use waker::WakerSlot;
 
 use super::job::{Job, JobStack, Mailbox, Step};
 use super::roster::Roster;
+use super::wait::Lineage;
 use super::{defer, locked, may_block, teardown};
 use crate::heap::in_library;
 use crate::lock::{Bell, Mutex};
@@ -111,7 +112,15 @@ impl QueueCore {
         let is_normal = Scope::current().is_normal();
         // A model cannot poll, so its scopes must ring.
         let to_wake = (is_normal || cfg!(tenure_model)).then(|| Arc::clone(queue));
+        let object = job.object();
+        // SAFETY: the job keeps the ties.
+        let awaited = unsafe {
+            let is_owner = (object.owner()).is_some_and(|owner| Arc::ptr_eq(owner, queue));
+            (is_normal && is_owner && !queue.is_this_threads()).then(|| Lineage::of(object))
+        };
         queue.mailbox.push(job)?;
+        // The owner may be asleep in a future, whose poll drains this queue.
+        awaited.into_iter().for_each(Lineage::wake);
         if let Some(queue) = to_wake {
             queue.bell.ring();
             if is_normal {

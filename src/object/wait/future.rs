@@ -62,12 +62,13 @@ impl Future for Finalized {
             context.waker().wake_by_ref();
             return Poll::Pending;
         }
-        // The object may wait for one that only this thread can finalize.
-        own::drain();
         let object = self.object.raw();
         let ticket = self.ticket.get_or_insert_with(|| Ticket::take(object));
-        // Whoever ends the object takes the wakers afterwards, under the same lock.
+        // Whoever ends the object, or posts to its owner, takes the wakers afterwards, under the
+        // same lock.
         ticket.set_waker(object, context.waker().clone());
+        // The object may wait for one that only this thread can finalize.
+        own::drain();
         if !object.state().has_reached(Phase::Ended) {
             return Poll::Pending;
         }

@@ -9,7 +9,7 @@ use core::time::Duration;
 
 pub use future::Finalized;
 pub(super) use room::Room;
-pub(super) use watch::deliver;
+pub(super) use watch::{Lineage, deliver};
 
 use super::error::WaitError;
 use super::failure::{Caught, FinalizeError};

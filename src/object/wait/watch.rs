@@ -77,8 +77,36 @@ fn with_table<R>(object: Raw, body: impl FnOnce(&mut Map<Watch>) -> R) -> R {
     locked(&WATCHES[key(object) % WATCHES.len()], body)
 }
 
+/// It does not read the object, which may be gone.
 fn with_watch<R>(object: Raw, body: impl FnOnce(&mut Watch) -> R) -> Option<R> {
     with_table(object, |table| table.get_mut(&key(object)).map(body))
+}
+
+/// An object and its ancestors, whose ends all wait for it.
+pub(in crate::object) struct Lineage(LibraryVec<Raw>);
+
+impl Lineage {
+    /// # Safety
+    ///
+    /// The object keeps its ties during the call.
+    pub(in crate::object) unsafe fn of(object: Raw) -> Self {
+        let (mut seen, mut found) = (new_map(), LibraryVec::new_in(Library));
+        found.push(object);
+        let mut visited = 0;
+        while let Some(&next) = found.get(visited) {
+            // SAFETY: each object keeps its parents from being finalized.
+            let parents = unsafe { next.parents() };
+            found.extend(parents.filter(|&parent| seen.insert(key(parent), ()).is_none()));
+            visited += 1;
+        }
+        Self(found)
+    }
+
+    /// Has their futures polled again. The objects may be gone, and a new one at such an address
+    /// is only woken in vain.
+    pub(in crate::object) fn wake(self) {
+        self.0.into_iter().for_each(wake);
+    }
 }
 
 /// One future's place in a watch.
@@ -127,7 +155,7 @@ impl Ticket {
     }
 }
 
-/// Wakes the futures of an object that has ended.
+/// Wakes the futures of an object.
 pub(super) fn wake(object: Raw) {
     let mut wakers = LibraryVec::new_in(Library);
     with_watch(object, |watch| {
@@ -159,13 +187,10 @@ pub(in crate::object) unsafe fn deliver(object: Raw, errors: FinalizeError, call
     if let Some(caller) = caller {
         caller.append(report.read());
     }
-    let (mut seen, mut pending) = (new_map(), LibraryVec::new_in(Library));
-    pending.extend((LIVE.load(Relaxed) > 0).then_some(object));
-    while let Some(next) = pending.pop() {
-        if seen.insert(key(next), ()).is_none() {
+    if LIVE.load(Relaxed) > 0 {
+        // SAFETY: the condition is our own.
+        for next in unsafe { Lineage::of(object) }.0 {
             with_watch(next, |watch| watch.reports.push(Arc::clone(&report)));
-            // SAFETY: each object keeps its parents from being finalized.
-            pending.extend(unsafe { next.parents() });
         }
     }
     // The hook runs under no lock.
