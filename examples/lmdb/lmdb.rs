@@ -4,7 +4,7 @@
 //! environment's directory.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
-use std::{fmt, fs::File, os::unix::prelude::*, path::Path, ptr, rc::Rc};
+use std::{fmt, fs::File, os::unix::prelude::*, path::Path, ptr, sync::Arc};
 
 use lmdb_master_sys::*;
 use tenure::{CallError::Busy, *};
@@ -140,24 +140,31 @@ impl Env {
 
     /// Takes a snapshot.
     pub fn read(&self) -> Result<ReadTxn> {
-        Ok(ReadTxn(self.begin(MDB_RDONLY)?, self.1))
+        Ok(ReadTxn(self.begin(MDB_RDONLY, ())?, self.1))
     }
 
     /// Waits for another thread's write to end. A thread that has a `WriteTxn` already, of any
     /// environment, gets `Busy`, because it could wait forever.
     pub fn write(&self) -> Result<WriteTxn> {
-        // Each thread's `WriteTxn` has the only clone of this.
-        thread_local!(static TURN: Rc<()> = Rc::default());
-        let turn = TURN.with(|turn| (Rc::strong_count(turn) == 1).then(|| Rc::clone(turn)));
-        Ok(WriteTxn(turn.ok_or(Busy)?, self.begin(0)?, self.1))
+        // Each thread's write has the only clone of this until it ends, which can be after its drop.
+        thread_local!(static TURN: Arc<()> = Arc::default());
+        let turn = TURN.with(|turn| (Arc::strong_count(turn) == 1).then(|| Arc::clone(turn)));
+        Ok(WriteTxn(self.begin(0, turn.ok_or(Busy)?)?, self.1))
     }
 
-    fn begin<T: Resource<Raw = *mut MDB_txn>>(&self, flags: c_uint) -> Result<ForeignPtr<T>> {
+    fn begin<T>(&self, flags: c_uint, kept: impl Send + 'static) -> Result<ForeignPtr<T>>
+    where
+        T: Resource<Raw = *mut MDB_txn>,
+    {
         let mut txn = ptr::null_mut();
         // SAFETY: the two callers pair a reader with `Serial`, and a writer with `Local`.
         self.0.call(|env| unsafe {
             check(mdb_txn_begin(env.raw(), ptr::null_mut(), flags, &mut txn))?;
-            env.child(txn, |txn| mdb_txn_abort(txn)).or(Err(NO_MEMORY))
+            let abort = move |txn| {
+                mdb_txn_abort(txn);
+                drop(kept);
+            };
+            env.child(txn, abort).or(Err(NO_MEMORY))
         })?
     }
 }
@@ -209,18 +216,17 @@ impl Cursor {
 }
 
 /// The one write in progress. Its thread holds LMDB's mutex, so it is not `Send`. A drop aborts it.
-#[expect(dead_code, reason = "the `Rc` is only counted")]
-pub struct WriteTxn(Rc<()>, ForeignPtr<Local<*mut MDB_txn>>, MDB_dbi);
+pub struct WriteTxn(ForeignPtr<Local<*mut MDB_txn>>, MDB_dbi);
 
 impl WriteTxn {
     pub fn put(&mut self, key: &[u8], value: &[u8]) -> Result<()> {
         // SAFETY: with no flags, LMDB only copies from the key and the value.
-        let put = |txn| unsafe { mdb_put(txn, self.2, &mut val(key), &mut val(value), 0) };
-        self.1.call(|txn| check(put(txn.raw())))?
+        let put = |txn| unsafe { mdb_put(txn, self.1, &mut val(key), &mut val(value), 0) };
+        self.0.call(|txn| check(put(txn.raw())))?
     }
 
     pub fn commit(self) -> Result<()> {
         // SAFETY: the commit frees the transaction even if it fails, and nothing uses it again.
-        check(self.1.consume(|txn| unsafe { mdb_txn_commit(txn) })?)
+        check(self.0.consume(|txn| unsafe { mdb_txn_commit(txn) })?)
     }
 }

@@ -7,7 +7,7 @@ use std::{os::unix::fs::symlink, path::Path, thread};
 
 use lmdb_master_sys::{MDB_BAD_VALSIZE, MDB_INVALID, MDB_MAP_FULL};
 use static_assertions::{assert_impl_all, assert_not_impl_any};
-use tenure::{CallError, Finalization, Queue};
+use tenure::{CallError, Finalization, MutVar, Queue};
 
 use crate::lmdb::{Cursor, Env, Error, ReadTxn, WriteTxn};
 use crate::{Result, Scratch};
@@ -108,6 +108,19 @@ fn an_lmdb_writer_cannot_wait_for_itself() {
         store(&env, b"kept", b"")?;
         assert!(env.read()?.get(b"aborted")?.is_none());
         Ok(())
+    });
+}
+
+#[test]
+fn an_lmdb_writer_cannot_wait_for_an_abort_that_is_postponed() {
+    with_env(|env, _| {
+        let first = env.write()?;
+        let again = |_: &mut ()| {
+            drop(first);
+            env.write().err()
+        };
+        assert_eq!(MutVar::new(()).update(again)?, BUSY);
+        Ok(store(&env, b"kept", b"")?)
     });
 }
 
