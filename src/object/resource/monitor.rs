@@ -263,11 +263,15 @@ impl Monitor {
         }
     }
 
-    fn try_enter_again(&self) -> bool {
+    /// For a part that [is held here](Self::is_held_here).
+    pub(super) fn may_enter_again(&self) -> bool {
         let grant = self.grant.load(Relaxed);
         // The holder may be a coroutine that is suspended, or has moved to another thread.
-        let is_allowed =
-            grant != 0 && is_inside(grant) && self.grant_depth.get() == self.nested.get();
+        grant != 0 && is_inside(grant) && self.grant_depth.get() == self.nested.get()
+    }
+
+    fn try_enter_again(&self) -> bool {
+        let is_allowed = self.may_enter_again();
         if is_allowed {
             self.nested.set(self.nested.get() + 1);
             self.word.fetch_or(NESTED, Relaxed);
@@ -284,7 +288,14 @@ impl Monitor {
             }
         }
         in_library(|| {
-            let _first_in_line = self.turnstile.lock();
+            let _first_in_line = loop {
+                match self.turnstile.try_lock_for(POLL) {
+                    Some(first_in_line) => break first_in_line,
+                    // In the child of a `fork`, the first in line may be gone for good.
+                    None if self.try_lock() => return,
+                    None => {}
+                }
+            };
             let mut is_locked = false;
             while !is_locked {
                 // A holder that is in a scope wakes nobody.

@@ -9,7 +9,7 @@ use core::time::Duration;
 
 pub use future::Finalized;
 pub(super) use room::Room;
-pub(super) use watch::deliver;
+pub(super) use watch::{Lineage, deliver};
 
 use super::error::WaitError;
 use super::failure::{Caught, FinalizeError};
@@ -87,7 +87,7 @@ impl Object {
         let mut left = Some(timeout);
         loop {
             // The object may wait for one that only this thread can finalize.
-            own::catch_up();
+            own::drain();
             if object.state().has_reached(Phase::Ended) {
                 return object.errors().map(WaitError::Failed).map_or(Ok(()), Err);
             }
