@@ -23,6 +23,9 @@ pub enum Error {
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
+type Txn = *mut MDB_txn;
+/// What a writer holds to keep its thread from beginning another.
+type Turn = Option<Arc<()>>;
 
 impl std::error::Error for Error {}
 
@@ -101,8 +104,7 @@ impl Env {
 
     pub fn max_key_size(&self) -> Result<usize> {
         // SAFETY: the environment is open.
-        let size = |env| unsafe { mdb_env_get_maxkeysize(env) } as usize;
-        Ok(self.0.call(|env| size(env.raw()))?)
+        Ok((self.0).call(|env| unsafe { mdb_env_get_maxkeysize(env.raw()) })? as usize)
     }
 
     /// Calls `visit` with each line of the table of readers. Its panic ends the list, and resumes.
@@ -140,7 +142,7 @@ impl Env {
 
     /// Takes a snapshot.
     pub fn read(&self) -> Result<ReadTxn> {
-        Ok(ReadTxn(self.begin(MDB_RDONLY, ())?, self.1))
+        Ok(ReadTxn(self.begin(MDB_RDONLY, None)?, self.1))
     }
 
     /// Waits for another thread's write to end. A thread that has a `WriteTxn` already, of any
@@ -149,21 +151,16 @@ impl Env {
         // Each thread's write has the only clone of this until it ends, which can be after its drop.
         thread_local!(static TURN: Arc<()> = Arc::default());
         let turn = TURN.with(|turn| (Arc::strong_count(turn) == 1).then(|| Arc::clone(turn)));
-        Ok(WriteTxn(self.begin(0, turn.ok_or(Busy)?)?, self.1))
+        Ok(WriteTxn(self.begin(0, Some(turn.ok_or(Busy)?))?, self.1))
     }
 
-    fn begin<T>(&self, flags: c_uint, kept: impl Send + 'static) -> Result<ForeignPtr<T>>
-    where
-        T: Resource<Raw = *mut MDB_txn>,
-    {
+    /// The transaction keeps its `turn` until it has ended.
+    fn begin<T: Resource<Raw = Txn>>(&self, flags: c_uint, turn: Turn) -> Result<ForeignPtr<T>> {
         let mut txn = ptr::null_mut();
         // SAFETY: the two callers pair a reader with `Serial`, and a writer with `Local`.
         self.0.call(|env| unsafe {
             check(mdb_txn_begin(env.raw(), ptr::null_mut(), flags, &mut txn))?;
-            let abort = move |txn| {
-                mdb_txn_abort(txn);
-                drop(kept);
-            };
+            let abort = move |txn| drop((mdb_txn_abort(txn), turn));
             env.child(txn, abort).or(Err(NO_MEMORY))
         })?
     }
@@ -171,7 +168,7 @@ impl Env {
 
 /// A snapshot. Any thread may use it, and takes turns with those that use its cursors.
 #[derive(Clone)]
-pub struct ReadTxn(ForeignPtr<Serial<*mut MDB_txn>>, MDB_dbi);
+pub struct ReadTxn(ForeignPtr<Serial<Txn>>, MDB_dbi);
 
 impl ReadTxn {
     /// The value of `key`, with no copy. It keeps the snapshot open, and may outlive this handle.
@@ -194,8 +191,7 @@ impl ReadTxn {
         // SAFETY: as a child, the cursor shares the transaction's lock, and closes before it.
         self.0.call(|txn| unsafe {
             check(mdb_cursor_open(txn.raw(), self.1, &mut cursor))?;
-            let cursor = txn.child(cursor, |cursor| mdb_cursor_close(cursor));
-            cursor.map(Cursor).or(Err(NO_MEMORY))
+            (txn.child(cursor, |it| mdb_cursor_close(it)).map(Cursor)).or(Err(NO_MEMORY))
         })?
     }
 }
@@ -216,7 +212,7 @@ impl Cursor {
 }
 
 /// The one write in progress. Its thread holds LMDB's mutex, so it is not `Send`. A drop aborts it.
-pub struct WriteTxn(ForeignPtr<Local<*mut MDB_txn>>, MDB_dbi);
+pub struct WriteTxn(ForeignPtr<Local<Txn>>, MDB_dbi);
 
 impl WriteTxn {
     pub fn put(&mut self, key: &[u8], value: &[u8]) -> Result<()> {

@@ -143,16 +143,16 @@ pub struct Serial<R>(Slot<R>);
 /// assert_eq!(window.call(|window| window.raw()), Ok(7));
 /// ```
 #[repr(transparent)]
-pub struct Local<R>(Slot<R>, PhantomData<*const ()>);
+pub struct Local<R>(Slot<R>, OnlyOnItsOwnThread);
 
-// SAFETY: it gives nothing out, and its maker has vouched for calls and a close on any thread.
-unsafe impl<R> Send for Shared<R> {}
+/// The compiler names this when a `Local` is sent or shared.
+struct OnlyOnItsOwnThread(PhantomData<*const ()>);
+
+// SAFETY: it gives nothing out, and the maker of any resource but a `Local` has vouched for calls
+// and a close on any thread.
+unsafe impl<R> Send for Slot<R> {}
 // SAFETY: as for `Send`.
-unsafe impl<R> Sync for Shared<R> {}
-// SAFETY: as for `Shared`.
-unsafe impl<R> Send for Serial<R> {}
-// SAFETY: as for `Shared`.
-unsafe impl<R> Sync for Serial<R> {}
+unsafe impl<R> Sync for Slot<R> {}
 
 macro_rules! rules {
     ($($rule:ident: $($bound:ident)?, $safety:literal;)+) => {$(

@@ -172,6 +172,18 @@ impl QueueCore {
         ran
     }
 
+    /// Like [`Self::drain`], but leaves what is posted meanwhile.
+    pub(super) fn drain_once(&self) {
+        if may_block().is_ok() {
+            let (older, newer) = locked(&self.backlog, |backlog| {
+                (core::mem::take(backlog), self.mailbox.take())
+            });
+            older
+                .chain(newer.reversed())
+                .for_each(|job| _ = run_posted(job));
+        }
+    }
+
     /// Closes what a `LocalQueue` built, newest first.
     pub(crate) fn close_built(&self) {
         if may_block().is_ok() {

@@ -4,6 +4,7 @@ use core::mem::ManuallyDrop;
 use core::ptr;
 use core::time::Duration;
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::QueueCore;
 use crate::object::resource::panics::is_in_call;
@@ -14,10 +15,37 @@ use crate::os::word::thread_word;
 thread_word! {
     /// Null, or a share in the thread's queue.
     mod share: *const QueueCore;
+    /// A [`Patience`], as a number.
+    mod mood: *const ();
 }
 
-/// How long an exiting thread waits, in milliseconds, for other threads to let go of its objects.
-const PATIENCE: usize = 1000;
+/// How long an exiting thread waits for other threads to let go of its objects.
+const EXIT_WAIT: Duration = Duration::from_secs(1);
+
+/// Whether the thread waits for a family's lock, to close an object that it owns.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::object) enum Patience {
+    /// Only for the last step, which no other thread can take.
+    Usual,
+    /// No: it is only catching up, on its way to a call that may have nothing to do with that family.
+    Hurried,
+    /// For every step, since it will not be there to take a later one.
+    Exiting,
+}
+
+impl Patience {
+    pub(in crate::object) fn current() -> Self {
+        [Self::Usual, Self::Hurried, Self::Exiting][mood::get().addr()]
+    }
+
+    /// Runs jobs, which do not unwind.
+    fn during(self, jobs: impl FnOnce()) {
+        let before = mood::get();
+        mood::set(ptr::without_provenance(self as usize));
+        jobs();
+        mood::set(before);
+    }
+}
 
 /// The thread's queue, made if need be. The first call is for normal code.
 pub(crate) fn queue() -> Arc<QueueCore> {
@@ -53,20 +81,21 @@ pub(crate) fn catch_up() {
     }
 }
 
-/// A job may wait for its family's lock. Inside a call that would nest two locks in an order that
-/// the program never chose.
+/// Inside a call, a close that made a call of its own would nest two locks in an order that the
+/// program never chose.
 #[cold]
 #[inline(never)]
 fn drain_outside_calls() {
     if !is_in_call() {
-        drain();
+        // A job that finds its lock held is posted again.
+        Patience::Hurried.during(|| queue().drain_once());
     }
 }
 
 /// Runs what has been posted to this thread, unless it is in a scope.
 pub(crate) fn drain() {
     if exists() {
-        queue().drain(usize::MAX);
+        Patience::Usual.during(|| _ = queue().drain(usize::MAX));
     }
 }
 
@@ -78,6 +107,7 @@ fn exit() {
         return;
     }
     let own = queue();
+    mood::set(ptr::without_provenance(Patience::Exiting as usize));
     own.drain(usize::MAX);
     // What waits in a `LocalQueue` that was never dropped can run nowhere else.
     let local_queues = own.built.collect(|seat| {
@@ -86,10 +116,12 @@ fn exit() {
         (queue.is_this_threads() && !Arc::ptr_eq(queue, &own)).then(|| Arc::clone(queue))
     });
     local_queues.into_iter().for_each(|queue| queue.shut());
-    for _ in 0..PATIENCE {
+    let mut deadline = None;
+    loop {
         own.close_built();
         own.drain(usize::MAX);
-        if own.built.is_empty() {
+        let now = Instant::now();
+        if own.built.is_empty() || now >= *deadline.get_or_insert(now + EXIT_WAIT) {
             break;
         }
         sleep(Duration::from_millis(1));

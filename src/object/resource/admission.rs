@@ -10,6 +10,7 @@ use super::monitor::Monitor;
 use crate::object::header::Raw;
 use crate::object::job::{Job, JobStack, Step};
 use crate::object::queue::QueueCore;
+use crate::object::queue::own::Patience;
 use crate::object::teardown::{self, has_postponed, may_run_now, postponing};
 use crate::object::{close, wait};
 
@@ -35,7 +36,7 @@ impl Pass<'_> {
 }
 
 /// Gives `None` if the job has been passed on. It is for normal code, and for the first two steps.
-pub(in crate::object) fn admit<'a>(job: Job) -> Option<Pass<'a>> {
+pub(in crate::object) fn admit<'a>(mut job: Job) -> Option<Pass<'a>> {
     let object = job.object();
     if object.extras().is_none() {
         return Some(Pass(None));
@@ -52,10 +53,14 @@ pub(in crate::object) fn admit<'a>(job: Job) -> Option<Pass<'a>> {
         let held = match object.monitor() {
             // Not even a call that allows re-entry may lose its object.
             Some(monitor) if monitor.is_held_here() && monitor.is_in_call_on(object) => monitor,
-            // No other holder could run such a job.
-            Some(monitor) => match lock(monitor, owner.is_some() || has_queue(&job)) {
-                Ok(()) => return Some(Pass(Some(monitor))),
-                Err(held) => held,
+            Some(monitor) => match (lock(monitor, may_wait(&job, owner.is_some())), owner) {
+                (Ok(()), _) => return Some(Pass(Some(monitor))),
+                // Left with another holder, it could come back after this thread has exited.
+                (Err(held), Some(owner)) if !held.is_held_here() => {
+                    job = QueueCore::offer(owner, job).err()?;
+                    held
+                }
+                (Err(held), _) => held,
             },
             None => match host_held_here(object) {
                 Some(held) => held,
@@ -69,6 +74,25 @@ pub(in crate::object) fn admit<'a>(job: Job) -> Option<Pass<'a>> {
         }
     }
     None
+}
+
+/// Whether this thread should wait for the job's monitor. It `is_bound` if no other may take the step.
+///
+/// # Safety
+///
+/// The step comes before `Complete`.
+unsafe fn may_wait(job: &Job, is_bound: bool) -> bool {
+    // SAFETY: the job keeps the ties.
+    unsafe {
+        match Patience::current() {
+            Patience::Hurried if is_bound => false,
+            Patience::Exiting if job.object().owner().is_some_and(|it| it.is_this_threads()) => {
+                true
+            }
+            // No other holder could run such a job.
+            _ => is_bound || has_queue(job),
+        }
+    }
 }
 
 /// The queue of the only thread that may take the job's step.

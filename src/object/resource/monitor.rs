@@ -139,6 +139,7 @@ impl Share {
 impl Drop for Share {
     fn drop(&mut self) {
         // ORDERING: AcqRel pairs with the other shares' drops, so the free follows every use.
+        // No model can fail without it, because loom does not see a free.
         if self.get().shares.fetch_sub(1, AcqRel) == 1 {
             // SAFETY: that was the last share.
             unsafe {

@@ -19,7 +19,8 @@ use crate::object::teardown::defer;
 /// [`finalized`](crate::Finalizable::finalized) makes one. It neither keeps the object open nor
 /// closes it. Its error holds the object's own failures, after those of the descendants that were
 /// finalized while it waited. They go to [`on_finalize_error`](crate::on_finalize_error) only if
-/// every future that has them is dropped before it resolves.
+/// every future that has them is dropped before it resolves. If a descendant is leaked by its thread's
+/// exit, the object cannot end, and the future resolves with that error.
 ///
 /// ```
 /// use std::task::{Context, Poll, Waker};
@@ -69,11 +70,12 @@ impl Future for Finalized {
         ticket.set_waker(object, context.waker().clone());
         // The object may wait for one that only this thread can finalize.
         own::drain();
-        if !object.state().has_reached(Phase::Ended) {
+        let has_ended = object.state().has_reached(Phase::Ended);
+        if !has_ended && !ticket.is_stranded(object) {
             return Poll::Pending;
         }
         let mut errors = FinalizeError::new(object.label());
-        let mut own_errors = object.errors();
+        let mut own_errors = has_ended.then(|| object.errors()).flatten();
         for report in ticket.reports(object) {
             own_errors.take_if(|_| report.of == object);
             errors.append(report.read());

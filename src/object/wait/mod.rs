@@ -59,8 +59,12 @@ pub(super) unsafe fn strand(object: Raw) {
     errors.push(Caught::stranded(), object.label(), object.type_name());
     object.header().registry.seal();
     // SAFETY: the ties are never released.
-    unsafe { deliver(object, errors, None) };
+    let lineage = unsafe {
+        deliver(object, errors, None);
+        Lineage::of(object)
+    };
     wake_waiters(object, object.state().finish_and_end());
+    lineage.strand();
 }
 
 fn wake_waiters(object: Raw, before: State) {

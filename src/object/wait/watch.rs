@@ -54,6 +54,8 @@ struct Watch {
     /// By ticket.
     wakers: Map<Option<Waker>>,
     reports: LibraryVec<Arc<Report>>,
+    /// Whether a descendant has been leaked, so that the object will never end.
+    is_stranded: bool,
 }
 
 #[cfg(not(tenure_model))]
@@ -107,6 +109,14 @@ impl Lineage {
     pub(in crate::object) fn wake(self) {
         self.0.into_iter().for_each(wake);
     }
+
+    /// Tells their futures that there will be no end to wait for.
+    pub(super) fn strand(self) {
+        for &object in &self.0 {
+            with_watch(object, |watch| watch.is_stranded = true);
+        }
+        self.wake();
+    }
 }
 
 /// One future's place in a watch.
@@ -121,6 +131,7 @@ impl Ticket {
             let watch = table.entry(key(object)).or_insert_with(|| Watch {
                 wakers: new_map(),
                 reports: LibraryVec::new_in(Library),
+                is_stranded: false,
             });
             watch.wakers.insert(number, None);
         });
@@ -138,6 +149,10 @@ impl Ticket {
         with_watch(object, |watch| watch.reports.clone())
             .into_iter()
             .flatten()
+    }
+
+    pub(super) fn is_stranded(&self, object: Raw) -> bool {
+        with_watch(object, |watch| watch.is_stranded) == Some(true)
     }
 
     /// The last ticket ends the watch.

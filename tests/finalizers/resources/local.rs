@@ -244,3 +244,52 @@ fn a_call_inside_another_does_not_wait_for_a_third_family() {
         assert_eq!(threads.take(), [here()]);
     });
 }
+
+#[test]
+fn a_call_does_not_wait_for_the_lock_that_a_posted_close_needs() {
+    within(|| {
+        let (log, other) = (Log::new(), root::<Shared<_>>("other", &Log::new()));
+        let db: SerialPtr = root("db", &log);
+        let blob: LocalPtr = child!(db, "blob", log);
+        let bytes = lend(&blob);
+        drop(blob);
+        on_another_thread(|| drop(bytes));
+        beside_a_call(&db, || other.call(|_| ()).unwrap());
+        assert!(log.take().is_empty());
+        other.call(|_| ()).unwrap();
+        assert_eq!(log.take(), ["blob"]);
+    });
+}
+
+#[test]
+fn an_exit_waits_as_long_as_it_must_for_a_parents_lock() {
+    within(|| {
+        let log = Log::new();
+        let db: SerialPtr = root("db", &log);
+        let ((made, has_made), (stay, leave)) = (mpsc::channel(), mpsc::channel::<()>());
+        let (parent, same) = (db.clone(), log.clone());
+        let owner = thread::spawn(move || {
+            mem::forget::<LocalPtr>(child!(parent, "blob", same));
+            made.send(()).unwrap();
+            leave.recv().unwrap_err();
+        });
+        has_made.recv().unwrap();
+        let long_call = || (drop(stay), thread::sleep(Duration::from_millis(1400)));
+        db.call(|_| long_call()).unwrap();
+        owner.join().unwrap();
+        assert_eq!(log.take(), ["blob"]);
+    });
+}
+
+#[test]
+fn the_future_of_a_leaked_childs_parent_resolves_with_that_error() {
+    within(|| {
+        let env: SharedPtr = root("env", &Log::new());
+        let title = on_another_thread(|| lend(&local_child(&env, &Log::new())));
+        let done = env.finalized();
+        drop(env);
+        thread::spawn(move || (thread::sleep(Duration::from_millis(30)), drop(title)));
+        let errors = pollster::block_on(done).unwrap_err();
+        assert!(errors.downcast_ref::<WrongThread>().is_some(), "{errors}");
+    });
+}
