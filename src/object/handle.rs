@@ -19,6 +19,7 @@ use super::queue::own;
 use super::state::{Phase, State};
 use super::{audit, close, teardown};
 use crate::os::abort_with;
+use crate::os::arch::rarely;
 
 /// The part of a handle that does not depend on its value's type.
 ///
@@ -73,16 +74,18 @@ impl Object {
         unsafe { Raw::new(NonNull::new_unchecked(header)) }
     }
 
-    /// The state, if this is the first handle and `counts` is all there is.
-    /// An owner that gets one has the object to itself.
+    /// The state, if this is the first handle. An owner that finds its own counts to be all there
+    /// is has the object to itself.
     #[inline]
-    fn state_if_sole(&self, counts: State) -> Option<State> {
-        if self.tagged.addr().get() & FIRST == 0 {
-            return None;
-        }
+    fn state_if_first(&self) -> Option<State> {
         // ORDERING: Acquire pairs with the Release in `release` and `Borrow::drop`, so
         // finalization follows every use.
-        Some(self.raw().state().load(Acquire)).filter(|state| state.is_only(counts))
+        (self.tagged.addr().get() & FIRST != 0).then(|| self.raw().state().load(Acquire))
+    }
+
+    #[inline]
+    fn state_if_sole(&self, counts: State) -> Option<State> {
+        self.state_if_first().filter(|state| state.is_only(counts))
     }
 
     /// Another handle.
@@ -256,8 +259,9 @@ impl Object {
     unsafe fn release(&self, counts: State) {
         let object = self.raw();
         audit::check_live(object);
-        // SAFETY: nobody else can reach the object.
-        if self.state_if_sole(counts).is_some() && unsafe { teardown::try_end_plain(object) } {
+        // SAFETY: the state is what we have just seen, and the counts are ours.
+        let has_ended = |state| unsafe { try_end_alone(object, counts, state, state) };
+        if self.state_if_first().is_some_and(has_ended) {
             return;
         }
         // ORDERING: Release pairs with the Acquire of whoever closes, frees or takes the object.
@@ -266,6 +270,24 @@ impl Object {
             // SAFETY: we have just given up `counts`.
             unsafe { after_release(object, counts, before) };
         }
+    }
+}
+
+/// Takes a short cut to the object's end, if `counts` were all that its state had `before`.
+///
+/// # Safety
+///
+/// The caller has those counts, or has given them up. It saw or left the state as `now`.
+#[inline(always)]
+unsafe fn try_end_alone(object: Raw, counts: State, before: State, now: State) -> bool {
+    // SAFETY: nobody else can reach the object, except through its parent.
+    unsafe {
+        if before.is_only(counts) {
+            return teardown::try_end_plain(object);
+        }
+        rarely();
+        before.is_only(counts | State::TIED)
+            && (object.header().vtable.try_end_lone).is_some_and(|try_end| try_end(object, now))
     }
 }
 
@@ -288,12 +310,7 @@ unsafe fn after_release(object: Raw, counts: State, before: State) {
     // SAFETY: each step uses a claim that this release was left with. A borrower of a closed
     // object keeps the finalization's claim alive, and the last handle has the handles' claim.
     unsafe {
-        if before.is_only(counts) && teardown::try_end_plain(object) {
-            return;
-        }
-        if before.is_only(counts | State::TIED)
-            && (object.header().vtable.try_end_lone).is_some_and(|try_end| try_end(object))
-        {
+        if try_end_alone(object, counts, before, before.minus(counts)) {
             return;
         }
         if !before.has(State::CLOSED) {

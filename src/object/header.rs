@@ -47,8 +47,8 @@ pub(crate) trait Payload: Sized {
 pub(super) struct VTable {
     pub(super) finalize: Option<unsafe fn(Raw, bool) -> Option<Caught>>,
     pub(super) on_close: unsafe fn(Raw),
-    /// The short cut for a lone child that nobody else can reach.
-    pub(super) try_end_lone: Option<unsafe fn(Raw) -> bool>,
+    /// The short cut for a lone child that only its parent can reach.
+    pub(super) try_end_lone: Option<unsafe fn(Raw, State) -> bool>,
     pub(super) type_name: fn() -> &'static str,
     pub(super) is_bytes: bool,
     is_member: bool,

@@ -59,7 +59,7 @@ impl Entered<'_> {
         unsafe {
             let block = is_lone.then(|| LoneBlock::<P>::alloc()).flatten();
             match block {
-                Some(block) => Ok(self.born(block.fill(self, child == Rule::Local, payload()))),
+                Some(block) => Ok(self.born(block.fill(self, child == Rule::Local, payload))),
                 None => self.any_child(parent, child, payload()),
             }
         }

@@ -7,6 +7,7 @@ use core::alloc::Layout;
 use core::marker::PhantomData;
 use core::mem::ManuallyDrop;
 use core::ptr::{self, NonNull};
+use core::sync::atomic::Ordering::Relaxed;
 
 use super::admission::unlock_parts;
 use super::call::Entered;
@@ -65,10 +66,16 @@ impl<P: Payload> LoneBlock<P> {
     /// finalized on any thread unless it `is_local`.
     #[inline(always)]
     #[track_caller]
-    pub(super) unsafe fn fill(self, parent: Entered<'_>, is_local: bool, payload: P) -> Object {
+    pub(super) unsafe fn fill(
+        self,
+        parent: Entered<'_>,
+        is_local: bool,
+        payload: impl FnOnce() -> P,
+    ) -> Object {
         let Self(block, home, _) = self;
         let lone = block.cast::<Lone<P>>().as_ptr();
-        let mut extras = Extras::new(block, is_local.then(own::queue));
+        let (tie, owner) = (Tie::Parent(parent.hold()), is_local.then(own::queue));
+        let mut extras = Extras::new(block, owner);
         extras.seats = 1;
         let state = State::HANDLE | State::TIED;
         // SAFETY: the block is ours, and the parent is a member whose list we may change.
@@ -76,16 +83,16 @@ impl<P: Payload> LoneBlock<P> {
             let family = parent.object.payload::<Member>().as_ref();
             let object = Raw::new(NonNull::new_unchecked(&raw mut (*lone).header));
             lone.write(Lone {
-                seat: Seat::new(None, object, Tie::Parent(parent.hold())),
+                seat: Seat::new(None, object, tie),
                 extras,
                 header: Header::new(state, VTableOf::<P>::LONE_CHILD, home),
-                payload,
+                payload: payload(),
             });
             let member = object.payload::<Member>().as_mut();
             member.inherit_monitor(family.monitor().unwrap_unchecked());
             audit::note_created(object);
             family.children.append(&(*lone).seat);
-            Object::from_raw(object)
+            Object::first(object)
         }
     }
 }
@@ -94,32 +101,41 @@ impl<P: Payload> LoneBlock<P> {
 ///
 /// # Safety
 ///
-/// [`LoneBlock`] made the object, which has no handle and no mark but `VIEWED`. The caller has both
-/// its claims.
-pub(in crate::object) unsafe fn try_end<P: Payload>(object: Raw) -> bool {
-    // SAFETY: nobody else can finalize the object or free it. It has a monitor and a parent.
+/// [`LoneBlock`] made the object, whose state was `seen`: with no handle but the caller's, and no
+/// mark but `VIEWED`. After a success the caller's handle has gone.
+pub(in crate::object) unsafe fn try_end<P: Payload>(object: Raw, seen: State) -> bool {
+    // SAFETY: only a holder of the monitor can reach the object. It has a monitor and a parent.
     unsafe {
         let block = object.as_ptr().byte_sub(Extras::size_with(1));
         let lone = block.cast::<Lone<P>>().as_ptr();
-        let (seat, owner) = (&(*lone).seat, &(*lone).extras.owner);
+        let (seat, owner) = (&raw const (*lone).seat, &raw const (*lone).extras.owner);
         let monitor = object
             .payload::<Member>()
             .as_ref()
             .monitor()
             .unwrap_unchecked();
-        if owner.as_ref().is_some_and(|owner| !owner.is_this_threads()) {
+        if monitor.is_another_threads() {
             return false;
         }
         let Some(level) = try_postpone().filter(|_| monitor.try_lock()) else {
             return false;
         };
+        // The parent's closer may have had the monitor first, and taken a handle.
+        if object.state().load(Relaxed) != seen
+            || (*owner)
+                .as_ref()
+                .is_some_and(|owner| !owner.is_this_threads())
+        {
+            unlock_parts(monitor.parts(), true);
+            return false;
+        }
         if let Some(caught) = P::finalize(object.payload(), false) {
             report(object, caught);
         }
-        let Tie::Parent(parent) = ptr::read(&seat.tie) else {
+        let Tie::Parent(parent) = ptr::read(&(*seat).tie) else {
             core::hint::unreachable_unchecked()
         };
-        (parent.object().payload::<Member>().as_ref().children).remove(seat);
+        (parent.object().payload::<Member>().as_ref().children).remove(&*seat);
         if !monitor.try_unlock() {
             unlock_parts(monitor.parts(), true);
         }

@@ -227,6 +227,11 @@ impl Monitor {
         self.idle == UNSHARED
     }
 
+    #[inline]
+    pub(super) fn is_another_threads(&self) -> bool {
+        self.is_unshared() && self.holder.load(Relaxed) != ThreadId::current().get()
+    }
+
     /// The locks that this stands for, in the order in which to take them.
     pub(super) fn parts(&self) -> impl DoubleEndedIterator<Item = &Self> {
         let alone = self.parts.is_empty().then(|| slice::from_ref(self));
