@@ -139,6 +139,7 @@ impl Share {
 impl Drop for Share {
     fn drop(&mut self) {
         // ORDERING: AcqRel pairs with the other shares' drops, so the free follows every use.
+        // No model can fail without it, because loom does not see a free.
         if self.get().shares.fetch_sub(1, AcqRel) == 1 {
             // SAFETY: that was the last share.
             unsafe {
@@ -226,6 +227,11 @@ impl Monitor {
         self.idle == UNSHARED
     }
 
+    #[inline]
+    pub(super) fn is_another_threads(&self) -> bool {
+        self.is_unshared() && self.holder.load(Relaxed) != ThreadId::current().get()
+    }
+
     /// The locks that this stands for, in the order in which to take them.
     pub(super) fn parts(&self) -> impl DoubleEndedIterator<Item = &Self> {
         let alone = self.parts.is_empty().then(|| slice::from_ref(self));
@@ -263,11 +269,15 @@ impl Monitor {
         }
     }
 
-    fn try_enter_again(&self) -> bool {
+    /// For a part that [is held here](Self::is_held_here).
+    pub(super) fn may_enter_again(&self) -> bool {
         let grant = self.grant.load(Relaxed);
         // The holder may be a coroutine that is suspended, or has moved to another thread.
-        let is_allowed =
-            grant != 0 && is_inside(grant) && self.grant_depth.get() == self.nested.get();
+        grant != 0 && is_inside(grant) && self.grant_depth.get() == self.nested.get()
+    }
+
+    fn try_enter_again(&self) -> bool {
+        let is_allowed = self.may_enter_again();
         if is_allowed {
             self.nested.set(self.nested.get() + 1);
             self.word.fetch_or(NESTED, Relaxed);
@@ -284,7 +294,14 @@ impl Monitor {
             }
         }
         in_library(|| {
-            let _first_in_line = self.turnstile.lock();
+            let _first_in_line = loop {
+                match self.turnstile.try_lock_for(POLL) {
+                    Some(first_in_line) => break first_in_line,
+                    // In the child of a `fork`, the first in line may be gone for good.
+                    None if self.try_lock() => return,
+                    None => {}
+                }
+            };
             let mut is_locked = false;
             while !is_locked {
                 // A holder that is in a scope wakes nobody.

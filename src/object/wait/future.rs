@@ -19,7 +19,8 @@ use crate::object::teardown::defer;
 /// [`finalized`](crate::Finalizable::finalized) makes one. It neither keeps the object open nor
 /// closes it. Its error holds the object's own failures, after those of the descendants that were
 /// finalized while it waited. They go to [`on_finalize_error`](crate::on_finalize_error) only if
-/// every future that has them is dropped before it resolves.
+/// every future that has them is dropped before it resolves. If a descendant is leaked by its thread's
+/// exit, the object cannot end, and the future resolves with that error.
 ///
 /// ```
 /// use std::task::{Context, Poll, Waker};
@@ -62,17 +63,19 @@ impl Future for Finalized {
             context.waker().wake_by_ref();
             return Poll::Pending;
         }
-        // The object may wait for one that only this thread can finalize.
-        own::catch_up();
         let object = self.object.raw();
         let ticket = self.ticket.get_or_insert_with(|| Ticket::take(object));
-        // Whoever ends the object takes the wakers afterwards, under the same lock.
+        // Whoever ends the object, or posts to its owner, takes the wakers afterwards, under the
+        // same lock.
         ticket.set_waker(object, context.waker().clone());
-        if !object.state().has_reached(Phase::Ended) {
+        // The object may wait for one that only this thread can finalize.
+        own::drain();
+        let has_ended = object.state().has_reached(Phase::Ended);
+        if !has_ended && !ticket.is_stranded(object) {
             return Poll::Pending;
         }
         let mut errors = FinalizeError::new(object.label());
-        let mut own_errors = object.errors();
+        let mut own_errors = has_ended.then(|| object.errors()).flatten();
         for report in ticket.reports(object) {
             own_errors.take_if(|_| report.of == object);
             errors.append(report.read());

@@ -9,7 +9,7 @@ use core::time::Duration;
 
 pub use future::Finalized;
 pub(super) use room::Room;
-pub(super) use watch::deliver;
+pub(super) use watch::{Lineage, deliver};
 
 use super::error::WaitError;
 use super::failure::{Caught, FinalizeError};
@@ -59,8 +59,12 @@ pub(super) unsafe fn strand(object: Raw) {
     errors.push(Caught::stranded(), object.label(), object.type_name());
     object.header().registry.seal();
     // SAFETY: the ties are never released.
-    unsafe { deliver(object, errors, None) };
+    let lineage = unsafe {
+        deliver(object, errors, None);
+        Lineage::of(object)
+    };
     wake_waiters(object, object.state().finish_and_end());
+    lineage.strand();
 }
 
 fn wake_waiters(object: Raw, before: State) {
@@ -87,7 +91,7 @@ impl Object {
         let mut left = Some(timeout);
         loop {
             // The object may wait for one that only this thread can finalize.
-            own::catch_up();
+            own::drain();
             if object.state().has_reached(Phase::Ended) {
                 return object.errors().map(WaitError::Failed).map_or(Ok(()), Err);
             }

@@ -46,6 +46,8 @@ struct Watch {
     /// By ticket.
     wakers: Map<Option<Waker>>,
     reports: LibraryVec<Arc<Report>>,
+    /// Whether a descendant has been leaked, so that the object will never end.
+    is_stranded: bool,
 }
 
 #[cfg(not(tenure_model))]
@@ -69,8 +71,44 @@ fn with_table<R>(object: Raw, body: impl FnOnce(&mut Map<Watch>) -> R) -> R {
     locked(&WATCHES[key(object) % WATCHES.len()], body)
 }
 
+/// It does not read the object, which may be gone.
 fn with_watch<R>(object: Raw, body: impl FnOnce(&mut Watch) -> R) -> Option<R> {
     with_table(object, |table| table.get_mut(&key(object)).map(body))
+}
+
+/// An object and its ancestors, whose ends all wait for it.
+pub(in crate::object) struct Lineage(LibraryVec<Raw>);
+
+impl Lineage {
+    /// # Safety
+    ///
+    /// The object keeps its ties during the call.
+    pub(in crate::object) unsafe fn of(object: Raw) -> Self {
+        let (mut seen, mut found) = (new_map(), LibraryVec::new_in(Library));
+        found.push(object);
+        let mut visited = 0;
+        while let Some(&next) = found.get(visited) {
+            // SAFETY: each object keeps its parents from being finalized.
+            let parents = unsafe { next.parents() };
+            found.extend(parents.filter(|&parent| seen.insert(key(parent), ()).is_none()));
+            visited += 1;
+        }
+        Self(found)
+    }
+
+    /// Has their futures polled again. The objects may be gone, and a new one at such an address
+    /// is only woken in vain.
+    pub(in crate::object) fn wake(self) {
+        self.0.into_iter().for_each(wake);
+    }
+
+    /// Tells their futures that there will be no end to wait for.
+    pub(super) fn strand(self) {
+        for &object in &self.0 {
+            with_watch(object, |watch| watch.is_stranded = true);
+        }
+        self.wake();
+    }
 }
 
 /// One future's place in a watch.
@@ -85,6 +123,7 @@ impl Ticket {
             let watch = table.entry(key(object)).or_insert_with(|| Watch {
                 wakers: new_map(),
                 reports: LibraryVec::new_in(Library),
+                is_stranded: false,
             });
             watch.wakers.insert(number, None);
         });
@@ -104,6 +143,10 @@ impl Ticket {
             .flatten()
     }
 
+    pub(super) fn is_stranded(&self, object: Raw) -> bool {
+        with_watch(object, |watch| watch.is_stranded) == Some(true)
+    }
+
     /// The last ticket ends the watch.
     pub(super) fn give_back(self, object: Raw) {
         LIVE.fetch_sub(1, Relaxed);
@@ -119,7 +162,7 @@ impl Ticket {
     }
 }
 
-/// Wakes the futures of an object that has ended.
+/// Wakes the futures of an object.
 pub(super) fn wake(object: Raw) {
     let mut wakers = LibraryVec::new_in(Library);
     with_watch(object, |watch| {
@@ -151,13 +194,10 @@ pub(in crate::object) unsafe fn deliver(object: Raw, errors: FinalizeError, call
     if let Some(caller) = caller {
         caller.append(report.read());
     }
-    let (mut seen, mut pending) = (new_map(), LibraryVec::new_in(Library));
-    pending.extend((LIVE.load(Relaxed) > 0).then_some(object));
-    while let Some(next) = pending.pop() {
-        if seen.insert(key(next), ()).is_none() {
+    if LIVE.load(Relaxed) > 0 {
+        // SAFETY: the condition is our own.
+        for next in unsafe { Lineage::of(object) }.0 {
             with_watch(next, |watch| watch.reports.push(Arc::clone(&report)));
-            // SAFETY: each object keeps its parents from being finalized.
-            pending.extend(unsafe { next.parents() });
         }
     }
     // The hook runs under no lock.

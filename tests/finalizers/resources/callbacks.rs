@@ -202,3 +202,52 @@ fn a_panic_during_the_close_is_that_finalizers_failure() {
     let db = unsafe { Serial::new("db", close) };
     assert_eq!(db.finalize().unwrap_err().downcast_ref(), Some(&"bad"));
 }
+
+#[test]
+fn a_panic_passes_over_the_calls_and_closes_that_begin_after_it() {
+    let log = Log::new();
+    let db: SerialPtr = root("db", &Log::new());
+    let bad = Context::on(&db, || panic!("bad"));
+    let step = || {
+        bad.fire();
+        let buffer: SharedPtr = root("buffer", &log);
+        buffer.call(|_| log.push("called")).unwrap();
+        drop(buffer);
+        log.push("returned");
+    };
+    let reported = reported_during(|| assert_eq!(message_of(|| db.call(|_| step())), Some("bad")));
+    assert!(reported.is_empty());
+    assert_eq!(log.take(), ["called", "buffer", "returned"]);
+}
+
+#[test]
+fn callbacks_released_where_reentry_is_allowed_do_not_pile_up() {
+    let log = Log::new();
+    let db: SerialPtr = root("db", &Log::new());
+    let replace = || {
+        let hook = Context::logging(&db, &log);
+        db.call(|_| (hook.release(), assert!(log.take().is_empty())))
+            .unwrap();
+        assert_eq!(log.take(), ["dropped"]);
+    };
+    db.call(|db| db.reentrant(|| (0..3).for_each(|_| replace())))
+        .unwrap();
+}
+
+#[test]
+fn a_shared_child_cannot_allow_reentry_into_a_call_on_its_parent() {
+    let log = Log::new();
+    let db: SerialPtr = root("db", &log);
+    let blob: SharedPtr = child!(db, "blob", log);
+    let enter = || db.call(|_| ());
+    let directly = || blob.call(|blob| blob.reentrant(enter));
+    assert_eq!(db.call(|_| directly()), Ok(Ok(Err(CallError::Busy))));
+
+    // SAFETY: the context is live, and is that of a `()`.
+    let fire = |context| unsafe { callback::invoke_reentrant(context, |(): &()| enter()) };
+    let by_callback = || blob.call(|blob| fire(blob.callback(())));
+    assert_eq!(
+        db.call(|_| by_callback()),
+        Ok(Ok(Some(Err(CallError::Busy))))
+    );
+}

@@ -213,3 +213,83 @@ fn a_local_family_may_hold_what_is_not_send() {
         }
     }
 }
+
+#[test]
+fn a_wait_finds_what_a_limited_drain_has_left() {
+    within(|| {
+        let env: SharedPtr = root("env", &Log::new());
+        let _txns = [(); 2].map(|()| local_child(&env, &Log::new()));
+        on_another_thread(|| env.finalize().unwrap());
+        assert_eq!(LocalQueue::of_thread().drain_up_to(1), 1);
+        env.wait_finalized(Duration::ZERO).unwrap();
+    });
+}
+
+#[test]
+fn a_call_inside_another_does_not_wait_for_a_third_family() {
+    within(|| {
+        let (log, threads) = (Log::new(), Log::new());
+        let (db, cache): (SerialPtr, SerialPtr) = (root("db", &log), root("cache", &log));
+        let clock: SharedPtr = root("clock", &log);
+        // SAFETY: any thread may use a name.
+        let made = db.call(|db| unsafe { db.child("blob", noting(&threads)) });
+        let last = lend(&made.unwrap().unwrap());
+        // A caller of `db` may be waiting for `cache`.
+        let nested = || {
+            on_another_thread(|| drop(last));
+            beside_a_call(&db, || clock.call(|_| ()))
+        };
+        assert_eq!(cache.call(|_| nested()), Ok(Ok(())));
+        clock.call(|_| ()).unwrap();
+        assert_eq!(threads.take(), [here()]);
+    });
+}
+
+#[test]
+fn a_call_does_not_wait_for_the_lock_that_a_posted_close_needs() {
+    within(|| {
+        let (log, other) = (Log::new(), root::<Shared<_>>("other", &Log::new()));
+        let db: SerialPtr = root("db", &log);
+        let blob: LocalPtr = child!(db, "blob", log);
+        let bytes = lend(&blob);
+        drop(blob);
+        on_another_thread(|| drop(bytes));
+        beside_a_call(&db, || other.call(|_| ()).unwrap());
+        assert!(log.take().is_empty());
+        other.call(|_| ()).unwrap();
+        assert_eq!(log.take(), ["blob"]);
+    });
+}
+
+#[test]
+fn an_exit_waits_as_long_as_it_must_for_a_parents_lock() {
+    within(|| {
+        let log = Log::new();
+        let db: SerialPtr = root("db", &log);
+        let ((made, has_made), (stay, leave)) = (mpsc::channel(), mpsc::channel::<()>());
+        let (parent, same) = (db.clone(), log.clone());
+        let owner = thread::spawn(move || {
+            mem::forget::<LocalPtr>(child!(parent, "blob", same));
+            made.send(()).unwrap();
+            leave.recv().unwrap_err();
+        });
+        has_made.recv().unwrap();
+        let long_call = || (drop(stay), thread::sleep(Duration::from_millis(1400)));
+        db.call(|_| long_call()).unwrap();
+        owner.join().unwrap();
+        assert_eq!(log.take(), ["blob"]);
+    });
+}
+
+#[test]
+fn the_future_of_a_leaked_childs_parent_resolves_with_that_error() {
+    within(|| {
+        let env: SharedPtr = root("env", &Log::new());
+        let title = on_another_thread(|| lend(&local_child(&env, &Log::new())));
+        let done = env.finalized();
+        drop(env);
+        thread::spawn(move || (thread::sleep(Duration::from_millis(30)), drop(title)));
+        let errors = pollster::block_on(done).unwrap_err();
+        assert!(errors.downcast_ref::<WrongThread>().is_some(), "{errors}");
+    });
+}
