@@ -39,6 +39,10 @@ pub const ROWS: &[Row] = &[
     Row::new(Library, Speed, "heap-alternate", "a pair on two heaps in turn").must(0.6).aim(0.4),
     Row::new(Library, Speed, "heap-many", "a pair on 100 heaps in turn").tenfold(),
 
+    Row::new(Library, Speed, "pipeline", "a reader waits for four workers within 64 MiB, per chunk of 64 KiB").must(1.0),
+    Row::new(Library, Speed, "pipeline-4k", "the same with chunks of 4 KiB"),
+    Row::new(Library, Speed, "pipeline-1m", "the same with chunks of 1 MiB"),
+
     Row::new(Library, Speed, "handle-new", "`ForeignPtr::new` and drop").must(1.0).aim(0.7).threaded(),
     Row::new(Library, Speed, "handle-finalizer", "`with_finalizer` and drop").must(0.4).aim(0.25),
     Row::new(Library, Speed, "handle-clone", "clone and drop").must(1.1).aim(1.0),

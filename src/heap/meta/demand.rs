@@ -75,10 +75,10 @@ impl Demand {
         // ORDERING: Release pairs with the Acquire in `freed`, and shows the room.
         let before = self.freed.fetch_add(bytes, Release);
         let changed = before ^ before.wrapping_add(bytes);
-        BELL.ring(match changed.wrapping_shr(self.urgent_bits.get().into()) {
-            0 => NEWS,
-            _ => NEWS | URGENT,
-        });
+        // In a model the count differs between executions, and nobody pauses.
+        let is_urgent =
+            changed.wrapping_shr(self.urgent_bits.get().into()) != 0 && !cfg!(tenure_model);
+        BELL.ring(if is_urgent { NEWS | URGENT } else { NEWS });
     }
 
     pub(crate) fn freed(&self) -> usize {

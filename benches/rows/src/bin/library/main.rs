@@ -8,6 +8,7 @@ mod cells;
 mod garbage;
 mod handles;
 mod heaps;
+mod pipeline;
 mod resources;
 
 use tenure_rows::Request;
@@ -25,6 +26,9 @@ fn main() {
         "memory-heap" => heaps::kib_per_heap,
         "memory-100k-heaps" => heaps::kib_per_heap_of_many,
         "memory-heaps-gone" => heaps::bytes_per_heap_gone,
+        "pipeline" => pipeline::of_chunks::<{ 64 << 10 }>,
+        "pipeline-4k" => pipeline::of_chunks::<{ 4 << 10 }>,
+        "pipeline-1m" => pipeline::of_chunks::<{ 1 << 20 }>,
         "handle-new" => handles::new,
         "handle-finalizer" => handles::with_finalizer,
         "handle-clone" => handles::clone,
