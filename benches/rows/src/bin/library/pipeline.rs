@@ -55,7 +55,8 @@ fn measure<F: Future<Output = Bytes> + Send>(
     read: impl Fn() -> F + Copy + Send + Sync + 'static,
 ) -> Sample {
     let pass = move || async move {
-        let (senders, receivers): (Vec<_>, Vec<_>) = (0..WORKERS).map(|_| unbounded_channel()).unzip();
+        let (senders, receivers): (Vec<_>, Vec<_>) =
+            (0..WORKERS).map(|_| unbounded_channel()).unzip();
         let workers = Vec::from_iter(receivers.into_iter().map(add_up).map(tokio::spawn));
         for _ in 0..PASS / size {
             let mut rest = read().await;
@@ -66,7 +67,11 @@ fn measure<F: Future<Output = Bytes> + Send>(
             worker.await.unwrap();
         }
     };
-    plan.run(|clock, _| clock.repeat(PASS / size, || runtime.block_on(runtime.spawn(pass())).unwrap()))
+    plan.run(|clock, _| {
+        clock.repeat(PASS / size, || {
+            runtime.block_on(runtime.spawn(pass())).unwrap()
+        })
+    })
 }
 
 pub fn of_chunks<const SIZE: usize>(request: &Request) {
@@ -74,7 +79,11 @@ pub fn of_chunks<const SIZE: usize>(request: &Request) {
     let heap = &*Box::leak(Box::new(Heap::builder().limit(LIMIT).build().unwrap()));
     let room = &*Box::leak(Box::new(Arc::new(Semaphore::new(LIMIT))));
     Contest::new(request)
-        .with("tenure", |plan| measure(plan, runtime, SIZE, move || read_with_heap(heap, SIZE)))
-        .with("a semaphore", |plan| measure(plan, runtime, SIZE, move || read_with_semaphore(room, SIZE)))
+        .with("tenure", |plan| {
+            measure(plan, runtime, SIZE, move || read_with_heap(heap, SIZE))
+        })
+        .with("a semaphore", |plan| {
+            measure(plan, runtime, SIZE, move || read_with_semaphore(room, SIZE))
+        })
         .run();
 }
