@@ -93,3 +93,27 @@ fn a_new_waiter_against_a_server_that_is_ending() {
         block_on(second).unwrap();
     });
 }
+
+#[test]
+fn a_cancellation_alone_lets_the_next_waiter_through() {
+    model(|| {
+        let heap = Heap::builder().limit(2 * ALL).build().unwrap();
+        let (_half, mut first, mut second) = (take(&heap), heap.room(2 * ALL), heap.room(ALL));
+        assert!(poll_with(&mut first, Waker::noop()).is_pending());
+        assert!(poll_with(&mut second, Waker::noop()).is_pending());
+        drop(first);
+        block_on(second).unwrap();
+    });
+}
+
+#[test]
+fn a_new_line_against_a_server_that_sleeps_for_another() {
+    model(|| {
+        let ((one, _all), (two, all)) = (full_heap(), full_heap());
+        let (mut stuck, mut request) = (one.room(ALL), two.room(ALL));
+        assert!(poll_with(&mut stuck, Waker::noop()).is_pending());
+        assert!(poll_with(&mut request, Waker::noop()).is_pending());
+        drop(all);
+        block_on(request).unwrap();
+    });
+}

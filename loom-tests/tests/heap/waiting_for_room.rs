@@ -2,12 +2,6 @@
 
 use super::*;
 
-const SLICE: usize = 16 << 10;
-
-fn limited(limit: usize) -> Heap {
-    Heap::builder().limit(limit).build().unwrap()
-}
-
 fn wait(heap: &Heap, size: usize) {
     Block::written(rig::wait_for_room(heap, size)).free();
 }
@@ -22,7 +16,7 @@ fn wait_beside(heap: &Heap, size: usize, make_room: impl FnOnce()) {
 #[test]
 fn a_free_that_closes_a_page() {
     check(3, || {
-        let heap = limited(LARGE);
+        let heap = limited(5);
         let block = Block::new(&heap, LARGE);
         wait_beside(&heap, LARGE, || block.free());
     });
@@ -31,7 +25,7 @@ fn a_free_that_closes_a_page() {
 #[test]
 fn a_free_that_leaves_its_page_open() {
     check(2, || {
-        let heap = limited(SLICE);
+        let heap = limited(1);
         let [first, second] = unleased(&heap, HALF);
         wait_beside(&heap, HALF, || first.free());
         second.free();
@@ -41,22 +35,33 @@ fn a_free_that_leaves_its_page_open() {
 #[test]
 fn a_free_into_a_lanes_cache() {
     check(2, || {
-        let heap = limited(LARGE);
+        let heap = limited(5);
         let block = Block::new(&heap, SMALL);
         wait_beside(&heap, LARGE, || block.free());
     });
 }
 
 #[test]
-fn a_lane_that_would_start_to_cache() {
+fn a_free_whose_lane_has_the_only_page_with_room() {
     check(2, || {
-        let heap = limited(LARGE);
+        let heap = limited(6);
+        let ([first, second], rest) = (blocks(&heap, SMALL), Block::new(&heap, LARGE));
+        wait_beside(&heap, SMALL, || first.free());
+        free_all([second, rest]);
+    });
+}
+
+#[test]
+fn a_lane_that_would_start_to_cache() {
+    check(1, || {
+        let heap = limited(5);
         let block = Block::new(&heap, SMALL);
         heap.trim();
         wait_beside(&heap, LARGE, || {
-            // Only the first block's page is sure to have room, so that one goes last.
+            loom::thread::yield_now();
+            // The waiter may have the page for a moment.
             let more = [(); 2].map(|()| heap.alloc(layout(SMALL)).ok().map(Block::written));
-            more.into_iter().flatten().for_each(Block::free);
+            free_all(more.into_iter().flatten());
             block.free();
         });
     });
@@ -65,7 +70,7 @@ fn a_lane_that_would_start_to_cache() {
 #[test]
 fn a_free_in_another_heap_under_the_same_limit() {
     check(2, || {
-        let outer = limited(LARGE);
+        let outer = limited(5);
         let [ours, theirs] = [(); 2].map(|()| Heap::builder().within(&outer).build().unwrap());
         let block = Block::new(&theirs, LARGE);
         wait_beside(&ours, LARGE, || block.free());
@@ -75,7 +80,7 @@ fn a_free_in_another_heap_under_the_same_limit() {
 #[test]
 fn a_block_that_shrinks() {
     check(2, || {
-        let heap = limited(2 * LARGE);
+        let heap = limited(10);
         let (block, mut rest) = (Block::new(&heap, 2 * LARGE), None);
         wait_beside(&heap, LARGE, || rest = Some(block.resize(LARGE)));
         rest.unwrap().free();
@@ -85,9 +90,13 @@ fn a_block_that_shrinks() {
 #[test]
 fn a_limit_that_rises() {
     check(3, || {
-        let heap = limited(LARGE);
+        let heap = limited(5);
         let block = Block::new(&heap, LARGE);
-        wait_beside(&heap, LARGE, || heap.set_limit(Some(2 * LARGE)));
+        wait_beside(&heap, LARGE, || {
+            // loom does not see the limit, and so would not try the waiter first.
+            loom::thread::yield_now();
+            heap.set_limit(Some(2 * LARGE));
+        });
         block.free();
     });
 }
