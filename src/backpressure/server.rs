@@ -51,6 +51,8 @@ fn wake_each(wanted: impl Fn(Due) -> bool, finish_first: impl Fn(&mut Line) -> O
         let lines = table.lines.iter().filter(|(_, line)| wanted(line.due()));
         keys.extend(lines.map(|(&key, _)| key));
     });
+    // A model needs the same order in each execution.
+    keys.sort_unstable();
     for key in keys {
         while let Some(waker) = with_table(|table| finish_first(table.lines.get_mut(&key)?)) {
             defer(|| waker.wake());
