@@ -117,7 +117,7 @@ fn take_spare(heap: &'static HeapCore, slices: usize) -> Option<Run> {
     let spare = swap_spare(heap, None)?;
     if spare.slices < slices {
         // SAFETY: the swap made the run ours.
-        unsafe { give_to_source(heap, spare) };
+        unsafe { give_back(heap, spare) };
         return None;
     }
     Some(spare)
@@ -194,28 +194,41 @@ fn prefault_if_asked(heap: &'static HeapCore, run: &Run) {
 ///
 /// The run is not used again.
 pub(crate) unsafe fn give_back(heap: &'static HeapCore, run: Run) {
-    // SAFETY: the caller gives the run up, and it goes back where it came from.
-    unsafe {
-        match run
-            .region
-            .filter(|region| region.owner.get() == as_owner(heap))
-        {
-            Some(extent) => extent.release(run),
-            None => give_to_source(heap, run),
-        }
-    }
-    heap.demand.note_freed(run.bytes());
+    // SAFETY: the caller's condition is the same.
+    unsafe { give_back_end(heap, &run, 0) };
 }
 
-unsafe fn give_to_source(heap: &'static HeapCore, run: Run) {
-    // SAFETY: the caller gives the run up, and it came from the source.
+/// Like [`give_back`], for what follows the `kept` slices that [`space::resize::cut`] left of a run.
+///
+/// # Safety
+///
+/// The slices are not used again.
+pub(crate) unsafe fn give_back_end(heap: &'static HeapCore, end: &Run, kept: usize) {
+    let extent = extent_of(end);
+    // SAFETY: the caller gives the slices up, and they go back where they came from.
     unsafe {
-        match heap.config().parent {
-            Some(parent) => give_back(parent, run),
-            None => space::release_used(&run, 0),
+        match extent {
+            Some(extent) => extent.release(*end),
+            None => space::release_used(end, kept),
         }
     }
-    heap.budget.held.fetch_sub(run.bytes(), Relaxed);
+    refund(heap, extent, end.bytes());
+}
+
+/// The extent of a heap's that a run lies in, unless it comes straight from the shared space.
+fn extent_of(run: &Run) -> Option<&'static Region> {
+    run.region.filter(|region| !region.is_shared())
+}
+
+/// Takes bytes off each heap that has paid for them: this one and those around it, up to the extent's owner.
+fn refund(heap: &'static HeapCore, extent: Option<&Region>, bytes: usize) {
+    for outer in heap.lineage() {
+        if extent.is_some_and(|extent| extent.owner.get() == as_owner(outer)) {
+            return outer.demand.note_freed(bytes);
+        }
+        outer.budget.held.fetch_sub(bytes, Relaxed);
+        outer.demand.note_freed(bytes);
+    }
 }
 
 /// Gives back the unused part of the last growth step.
@@ -231,7 +244,7 @@ fn replace_spare(heap: &'static HeapCore, new: Option<Run>) {
     for run in &[unnoted, swap_spare(heap, note)] {
         if let Some(run) = *run {
             // SAFETY: the run is ours, and is not noted anywhere.
-            unsafe { give_to_source(heap, run) };
+            unsafe { give_back(heap, run) };
         }
     }
 }
@@ -248,7 +261,7 @@ fn swap_spare(heap: &HeapCore, note: Option<&'static Page>) -> Option<Run> {
 fn new_extent(heap: &'static HeapCore, run: Run) -> Result<&'static Region, AllocError> {
     Region::over(run, as_owner(heap)).ok_or_else(|| {
         // SAFETY: the run was never used.
-        unsafe { give_to_source(heap, run) };
+        unsafe { give_back(heap, run) };
         AllocCause::OutOfMemory.into()
     })
 }
@@ -310,7 +323,7 @@ pub(crate) unsafe fn release_all(heap: &'static HeapCore) {
             map::depart();
         } else if !is_vacated {
             // SAFETY: as above, and the run came from the source.
-            unsafe { give_to_source(heap, run) };
+            unsafe { give_back(heap, run) };
         }
     }
     budget.held.store(0, Relaxed);

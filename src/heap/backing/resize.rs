@@ -217,7 +217,7 @@ fn take_unpaid(
 ///
 /// As for [`relocate`]. The target is the caller's too, is the longer, and holds nothing yet.
 unsafe fn replace(run: &mut Run, target: &Run, kept: usize, prefaults: bool) {
-    let extent = run.region.filter(|region| !region.is_shared());
+    let extent = super::extent_of(run);
     // SAFETY: the caller's conditions are the same, and the run goes back where it came from.
     unsafe {
         if prefaults {
@@ -309,25 +309,6 @@ pub(crate) unsafe fn slide(
     }
     payers.settle(run, more, is_longer);
     Ok(is_longer)
-}
-
-/// Gives back the end of a run, as [`resize::cut`] gave it when it left `kept` slices.
-///
-/// # Safety
-///
-/// The slices are not used again.
-pub(crate) unsafe fn give_back_end(heap: &'static HeapCore, end: Run, kept: usize) {
-    // SAFETY: the caller gives the slices up, and they go back where they came from.
-    unsafe {
-        match end.region.filter(|region| !region.is_shared()) {
-            Some(extent) => extent.release(end),
-            None => space::release_used(&end, kept),
-        }
-    }
-    Payers::of(heap, end.region).refund(end.slices);
-    for outer in heap.lineage() {
-        outer.demand.note_freed(end.bytes());
-    }
 }
 
 /// The slices that the limits leave a heap, or more if it may also have room in extents.

@@ -6,7 +6,7 @@
 
 use super::lease::Lease;
 use super::open;
-use crate::heap::backing::resize as backing;
+use crate::heap::backing::{give_back_end, resize as backing};
 use crate::heap::base::error::AllocError;
 use crate::heap::base::options::{Location, Reclaim};
 use crate::heap::meta::page::Page;
@@ -203,7 +203,7 @@ pub(crate) unsafe fn shrink(page: &'static Page, slices: usize) {
         page.describe(kept).is_zero.set(false);
         if let Some(end) = end {
             // SAFETY: the caller gives those slices up.
-            unsafe { backing::give_back_end(page.heap(), end, kept.slices) };
+            unsafe { give_back_end(page.heap(), &end, kept.slices) };
         }
     }
 }
