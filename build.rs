@@ -15,6 +15,9 @@ fn main() {
     if !has_system || !is("CARGO_CFG_TARGET_POINTER_WIDTH", "64") {
         println!("cargo::error=tenure supports only 64-bit Linux and macOS");
     }
+    if is_set("CARGO_FEATURE_PROFILE") && !has_elf_tls {
+        println!("cargo::error=tenure's `profile` feature needs Linux on x86-64 or AArch64");
+    }
     // Without optimization, a function that is forced inline keeps every stack slot of its own.
     // A fast path's frame then takes kilobytes of a signal stack.
     if !is("OPT_LEVEL", "0") {

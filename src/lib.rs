@@ -40,6 +40,8 @@ mod object;
 mod os;
 mod pool;
 mod prepare;
+#[cfg(feature = "profile")]
+mod profile;
 mod ptr;
 pub mod realtime;
 mod registry;
@@ -47,6 +49,8 @@ mod scope;
 pub mod signal;
 mod space;
 mod sync;
+#[cfg(feature = "profile")]
+mod unwind;
 mod usage;
 mod var;
 
@@ -75,6 +79,8 @@ pub use object::{
 };
 pub use pool::{Pool, Pooled};
 pub use prepare::prepare_thread;
+#[cfg(feature = "profile")]
+pub use profile::Profile;
 pub use ptr::Ptr;
 pub use usage::{HeapUsage, Usage, usage};
 pub use var::{MVar, MutVar};
@@ -85,5 +91,6 @@ pub use var::{MVar, MutVar};
 #[doc = include_str!("../docs/epochs.md")]
 #[doc = include_str!("../docs/finalizers.md")]
 #[doc = include_str!("../docs/heaps.md")]
+#[cfg_attr(feature = "profile", doc = include_str!("../docs/profiles.md"))]
 #[doc = include_str!("../docs/signals.md")]
 struct Pages;

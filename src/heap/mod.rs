@@ -16,6 +16,7 @@ mod ownership;
 mod page;
 #[cfg(all(tenure_model, tenure_loom_heap))]
 pub mod rig;
+mod sample;
 mod stack;
 
 pub use api::builder::{HeapBuilder, smallest_fixed_heap};
@@ -46,6 +47,8 @@ pub(crate) use ops::realloc::alloc_beside;
 pub(crate) use ops::retired;
 pub(crate) use ops::stats::snapshots;
 pub(crate) use ownership::refcount::catch_up;
+#[cfg(feature = "profile")]
+pub(crate) use sample::record::{Reading, read_all as read_samples};
 pub(crate) use stack::{
     Frame, Keeper, default_core, in_library, release_ended, unreviewed_default,
 };

@@ -15,6 +15,8 @@ pub(crate) mod tls;
 pub(crate) mod word;
 
 pub(crate) use load::at_load;
+#[cfg(feature = "profile")]
+pub(crate) use sys::unwind;
 pub(crate) use sys::{
     ENOMEM, around_fork, at_process_exit, coarse_millis, in_child_of_fork, secret, sleep,
     write_error,

@@ -13,7 +13,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::SLICE;
 use crate::os::memory;
 use crate::sync::plain::{AtomicPtr, AtomicUsize};
-use crate::sync::relaxed::{Address, Flag, Word};
+use crate::sync::relaxed::{Address, Flag};
 
 /// No block lies above these.
 pub(crate) const ADDRESS_BITS: u32 = 48;
@@ -33,8 +33,14 @@ pub(crate) struct Entry {
 /// A word that is zero for no bin, but is not stored so.
 ///
 /// A `free` compares the stored word with a lane that may have been purged, and so reads as zero.
+#[cfg(not(feature = "profile"))]
 #[repr(transparent)]
-pub(crate) struct BinWord(Word);
+pub(crate) struct BinWord(crate::sync::relaxed::Word);
+
+/// The same in two halves, for sampling changes the first, the *tag*, while other threads read it.
+#[cfg(feature = "profile")]
+#[repr(C, align(8))]
+pub(crate) struct BinWord([crate::sync::plain::AtomicU32; 2]);
 
 impl BinWord {
     /// A one in the first 32 bits.
@@ -49,19 +55,65 @@ impl BinWord {
     pub(crate) fn flip(word: usize) -> usize {
         word ^ Self::FLIP
     }
+}
 
-    #[cfg_attr(tenure_optimized, inline(always))]
+#[cfg(not(feature = "profile"))]
+impl BinWord {
     pub(crate) fn get(&self) -> usize {
         Self::flip(self.0.get())
     }
 
+    #[inline]
+    fn set(&self, word: usize) {
+        self.0.set(Self::flip(word));
+    }
+
+    #[cfg_attr(tenure_optimized, inline(always))]
+    pub(crate) fn is_none(&self) -> bool {
+        self.0.get() == Self::FLIP
+    }
+
     /// # Safety
     ///
-    /// No other thread is writing the entry.
+    /// The entry is that of a live block.
     #[cfg_attr(tenure_optimized, inline(always))]
-    pub(crate) unsafe fn get_settled(&self) -> usize {
-        // SAFETY: the caller's condition is the same.
-        Self::flip(unsafe { self.0.get_settled() })
+    pub(crate) unsafe fn is_settled_none(&self) -> bool {
+        // SAFETY: no thread writes such an entry.
+        unsafe { self.0.get_settled() == Self::FLIP }
+    }
+}
+
+#[cfg(feature = "profile")]
+impl BinWord {
+    pub(crate) fn get(&self) -> usize {
+        let halves = self.0.each_ref().map(|half| half.load(Relaxed));
+        // SAFETY: the halves fill the word.
+        Self::flip(unsafe { core::mem::transmute::<[u32; 2], usize>(halves) })
+    }
+
+    #[inline]
+    fn set(&self, word: usize) {
+        // SAFETY: the word fills the halves.
+        let [tag, rest] = unsafe { core::mem::transmute::<usize, [u32; 2]>(Self::flip(word)) };
+        self.0[0].store(tag, Relaxed);
+        self.0[1].store(rest, Relaxed);
+    }
+
+    #[cfg_attr(tenure_optimized, inline(always))]
+    pub(crate) fn is_none(&self) -> bool {
+        self.0[0].load(Relaxed) == 1
+    }
+
+    /// # Safety
+    ///
+    /// The entry is that of a live block.
+    #[cfg_attr(tenure_optimized, inline(always))]
+    pub(crate) unsafe fn is_settled_none(&self) -> bool {
+        self.is_none()
+    }
+
+    pub(crate) fn update_tag(&self, change: impl Fn(u32) -> u32) {
+        let _ = self.0[0].fetch_update(Relaxed, Relaxed, |tag| Some(change(tag)));
     }
 }
 
@@ -98,7 +150,7 @@ pub(crate) fn fill(start: usize, slices: usize, bin: usize, page: *mut u8) {
     let (mut slice, end) = (start / SLICE, start / SLICE + slices);
     while let Some(leaf) = leaf(slice * SLICE).filter(|_| slice < end) {
         for entry in leaf.entries[slice % LEAF_SLICES..].iter().take(end - slice) {
-            entry.bin.0.set(BinWord::flip(bin));
+            entry.bin.set(bin);
             entry.page.set(page);
         }
         slice = (slice + 1).next_multiple_of(LEAF_SLICES);

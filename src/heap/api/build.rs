@@ -67,6 +67,8 @@ impl HeapBuilder {
             config.growth == Growth::By(0),
             "the growth step is zero; Growth::Fixed never grows",
         )?;
+        #[cfg(feature = "profile")]
+        invalid(config.sample_every == Some(0), "sample_every is zero")?;
         if initial > Some(MAX_BYTES) {
             return Err(AllocError::from(AllocCause::TooLarge).into());
         }
@@ -240,6 +242,10 @@ impl Plan {
         }
         if self.config.is_sealed() {
             records::reserve(core, core.budget.held() / SLICE + SIGNAL_CALLS)?;
+        }
+        #[cfg(feature = "profile")]
+        if self.config.sample_every.is_some() {
+            crate::heap::sample::prepare();
         }
         if self.config.for_signals {
             offers::offer(core);

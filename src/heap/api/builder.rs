@@ -176,6 +176,23 @@ impl HeapBuilder {
         self.config.is_tracked = track;
         self
     }
+
+    /// Notes the call stack of one block in about this many bytes, for [`Heap::profile`].
+    ///
+    /// Heaps and arenas [within](Self::within) this one are sampled alike, unless they have an
+    /// interval of their own. With 1, every block is a sample. Zero is invalid.
+    ///
+    /// ```
+    /// use tenure::{Heap, Profile};
+    ///
+    /// let heap = Heap::builder().sample_every(Profile::DEFAULT_INTERVAL).build()?;
+    /// # Ok::<(), tenure::HeapError>(())
+    /// ```
+    #[cfg(feature = "profile")]
+    pub const fn sample_every(mut self, bytes: usize) -> Self {
+        self.config.sample_every = Some(bytes);
+        self
+    }
 }
 
 impl Default for HeapBuilder {

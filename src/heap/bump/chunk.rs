@@ -21,6 +21,7 @@ use crate::heap::meta::heap::HeapCore;
 use crate::heap::meta::page::Page;
 use crate::heap::ownership::refcount;
 use crate::heap::page::{lease::Lease, open};
+use crate::heap::sample;
 use crate::os::arch::rarely;
 use crate::os::checker::{self, Event, RED_ZONE, span};
 use crate::space::{MAX_BYTES, Run, SLICE};
@@ -363,6 +364,7 @@ pub(crate) unsafe fn free_from_afar(page: &'static Page) {
 unsafe fn close(page: &'static Page) {
     let heap = page.heap();
     heap.bump.escaped_pages.fetch_sub(1, Relaxed);
+    sample::freeing(page, page.first.get().addr());
     // SAFETY: the page has no block and no arena, and held a pin.
     unsafe {
         Lease::resume(page).close();

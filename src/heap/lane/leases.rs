@@ -196,7 +196,7 @@ pub(super) fn give_up(lane: &Lane, lease: Lease) {
 fn begin_class(lane: &Lane, class: SizeClass) {
     if lane.classes.get() & class.bit() == 0 {
         lane.classes.add(class.bit());
-        lane.bin(class).tag.set(BinId::new(lane.heap(), class).tag);
+        lane.bin(class).tag.set(BinId::tag_of(lane.heap(), class));
     }
 }
 

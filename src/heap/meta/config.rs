@@ -15,6 +15,9 @@ pub(crate) struct Config {
     pub(crate) soft_limit: Option<usize>,
     /// Bounds the bytes of live blocks, give or take what lanes have cached.
     pub(crate) live_limit: Option<usize>,
+    /// The mean number of bytes between samples. Without one, the heap has its parent's.
+    #[cfg(feature = "profile")]
+    pub(crate) sample_every: Option<usize>,
     pub(crate) subpool: u8,
     pub(crate) is_shared: bool,
     pub(crate) is_zeroed: bool,
@@ -42,6 +45,8 @@ impl Config {
         growth: Growth::By(1),
         soft_limit: None,
         live_limit: None,
+        #[cfg(feature = "profile")]
+        sample_every: None,
         subpool: Self::SHARED_SUBPOOL,
         is_shared: true,
         is_zeroed: false,

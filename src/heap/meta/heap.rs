@@ -21,6 +21,8 @@ use super::extension::Extension;
 use super::lane::LaneSet;
 use super::offers::Offer;
 use super::page::PageSet;
+#[cfg(feature = "profile")]
+use super::sampler::Sampler;
 use crate::heap::base::options::{Checks, Growth};
 use crate::os::checker;
 use crate::os::thread::ThreadId;
@@ -52,6 +54,9 @@ pub(crate) mod bar {
     pub(crate) const ARENA: usize = 1 << 12;
     /// A fiber ended the arena's `eval` on another thread, so the thread that entered must leave.
     pub(crate) const DESERTED: usize = 1 << 13;
+    /// The heap is sampled, so a lane serves it only by way of its countdown.
+    #[cfg(feature = "profile")]
+    pub(crate) const SAMPLED: usize = 1 << 14;
     pub(crate) const ALL: usize = 0xFF00;
 }
 const SERIAL_SHIFT: u32 = 16;
@@ -103,6 +108,8 @@ pub(crate) struct HeapCore {
     pub(super) offer: Offer,
     pub(crate) budget: Budget,
     pub(crate) bump: Bump,
+    #[cfg(feature = "profile")]
+    pub(crate) sampler: Sampler,
     extension: Extension,
     config_room: UnsafeCell<MaybeUninit<Config>>,
 }
@@ -145,6 +152,8 @@ impl HeapCore {
             offer: Offer::new(),
             budget: Budget::new(),
             bump: Bump::new(),
+            #[cfg(feature = "profile")]
+            sampler: Sampler::new(),
             extension: Extension::new(),
             config_room: UnsafeCell::new(MaybeUninit::uninit()),
         }
@@ -188,6 +197,24 @@ impl HeapCore {
         if config.is_zeroed || !config.has_plain_blocks() {
             self.gate.fetch_or(bar::ATTRIBUTES, Relaxed);
         }
+        #[cfg(feature = "profile")]
+        self.configure_sampling(config.sample_every, config.parent);
+    }
+
+    #[cfg(feature = "profile")]
+    fn configure_sampling(&self, interval: Option<usize>, parent: Option<&'static Self>) {
+        let inherited = parent.map_or(0, |parent| parent.sampler.interval.get());
+        let interval = interval.unwrap_or(inherited);
+        self.sampler.start(interval, parent, self.serial());
+        if interval > 0 {
+            self.gate.fetch_or(bar::SAMPLED, Relaxed);
+        }
+    }
+
+    #[cfg(feature = "profile")]
+    #[inline(always)]
+    pub(crate) fn is_sampled(&self) -> bool {
+        self.gate.load(Relaxed) & bar::SAMPLED != 0
     }
 
     /// Gives a built-in heap that has served nothing `checked` attributes, if it still has `defaults`.

@@ -16,6 +16,8 @@ use core::{iter, mem, ptr};
 use super::builtin::LIBRARY;
 use super::heap::HeapCore;
 use super::page::PageRing;
+#[cfg(feature = "profile")]
+use super::sampler::Countdown;
 use crate::heap::base::block::Key;
 use crate::heap::base::size_class::{CLASSES, SizeClass};
 use crate::space::map;
@@ -28,6 +30,9 @@ pub(crate) static LANES: Slab<Lane> = Slab::new();
 
 /// The tag of a bin that is not in use. No entry of the map has it.
 pub(crate) const NO_TAG: u32 = u32::MAX;
+
+/// The low bits of a tag, which hold its class.
+pub(crate) const CLASS_BITS: u32 = 6;
 
 /// Stands in an empty slot of a thread's table, to save a null check. It has no owner.
 pub(crate) static NO_LANE: Lane = {
@@ -101,11 +106,10 @@ pub(crate) struct Bin {
 
 /// What the map says of a page's blocks: which bin takes them, in whichever thread frees them.
 /// If none does, it leads to the first bin of the first slot, with a tag that no bin has.
-#[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct BinId {
     /// Stands for the heap and the class.
-    pub(crate) tag: u32,
+    tag: Half,
     /// Where the bin lies in a lane.
     offset: u16,
     /// Where the lane lies in a thread's table.
@@ -116,11 +120,24 @@ pub(crate) struct BinId {
 impl BinId {
     pub(crate) fn new(heap: &HeapCore, class: SizeClass) -> Self {
         Self {
-            tag: heap.number() << 6 | class.index() as u32,
+            tag: Half::new(Self::tag_of(heap, class)),
             offset: (class.index() * size_of::<Bin>()) as u16,
             slot: heap.slot(),
             padding: 0,
         }
+    }
+
+    pub(crate) fn tag_of(heap: &HeapCore, class: SizeClass) -> u32 {
+        heap.number() << CLASS_BITS | class.index() as u32
+    }
+
+    #[cfg_attr(tenure_optimized, inline(always))]
+    pub(crate) fn tag(&self) -> u32 {
+        // SAFETY: only sampling changes the entry of a live block.
+        #[cfg(not(feature = "profile"))]
+        return unsafe { self.tag.get_settled() };
+        #[cfg(feature = "profile")]
+        self.tag.get()
     }
 
     pub(crate) fn into_word(self) -> usize {
@@ -130,7 +147,7 @@ impl BinId {
 
     /// # Safety
     ///
-    /// The entry is that of a live block, and so does not change.
+    /// The entry is that of a live block, and so only its tag can change.
     #[cfg_attr(tenure_optimized, inline(always))]
     pub(crate) unsafe fn of(entry: &map::Entry) -> &Self {
         // SAFETY: any word is a valid `Self`. The map stores what `into_word` began with, or no offset.
@@ -196,6 +213,8 @@ pub(crate) struct Lane {
     /// The heap's gate when nothing bars the fast path.
     pub(crate) id: Word,
     pub(crate) key: Word,
+    #[cfg(feature = "profile")]
+    pub(crate) countdown: Countdown,
     pub(crate) heap: Link<HeapCore>,
     /// Objects allocated here less those freed here, in all the record's uses. It wraps.
     pub(crate) objects: AtomicUsize,

@@ -12,3 +12,5 @@ pub(super) mod lane;
 pub(super) mod offers;
 pub(super) mod page;
 pub(super) mod page_state;
+#[cfg(feature = "profile")]
+pub(super) mod sampler;

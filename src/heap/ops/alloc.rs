@@ -125,10 +125,15 @@ impl HeapCore {
         // First, so that an arena's call is soon on its way.
         if !self.is_open_to(lane, request, 0) {
             rarely();
+            #[cfg(feature = "profile")]
+            if self.is_counted_in(lane, request, 0) {
+                let class = SizeClass::tabled(layout.size(), layout.align())?;
+                return pop_if_own::<true>(thread, lane, class, layout.size(), request);
+            }
             return None;
         }
         let class = SizeClass::tabled(layout.size(), layout.align())?;
-        pop_if_own(thread, lane, class, layout.size(), request)
+        pop_if_own::<false>(thread, lane, class, layout.size(), request)
     }
 
     /// An arena's next block, or a cached one whose lane and class must be worked out.
@@ -166,9 +171,15 @@ impl HeapCore {
         request: Request,
     ) -> Option<NonNull<u8>> {
         let thread = Thread::current();
-        let lane = Some(thread.lane_in(self.slot()))
-            .filter(|lane| self.is_open_to(lane, request, bar::BOUNDED))?;
-        pop_if_own(thread, lane, class, size, request)
+        let lane = thread.lane_in(self.slot());
+        if !self.is_open_to(lane, request, bar::BOUNDED) {
+            #[cfg(feature = "profile")]
+            if self.is_counted_in(lane, request, bar::BOUNDED) {
+                return pop_if_own::<true>(thread, lane, class, size, request);
+            }
+            return None;
+        }
+        pop_if_own::<false>(thread, lane, class, size, request)
     }
 
     /// Whether the lane is this heap's, and nothing but `ignored` bars the request from the fast path.
@@ -176,17 +187,32 @@ impl HeapCore {
     /// A lane with this heap's id stays the heap's, whoever holds it by now.
     #[cfg_attr(tenure_optimized, inline(always))]
     fn is_open_to(&self, lane: &Lane, request: Request, ignored: usize) -> bool {
-        let gate = match request.purpose {
+        let gate = self.gate_for(request, ignored);
+        lane.id.get() == gate
+    }
+
+    /// Like [`Self::is_open_to`] for a sampled heap, whose lane has a countdown.
+    #[cfg(feature = "profile")]
+    #[cfg_attr(tenure_optimized, inline(always))]
+    fn is_counted_in(&self, lane: &Lane, request: Request, ignored: usize) -> bool {
+        let gate = self.gate_for(request, ignored);
+        lane.countdown.gate.get() == gate
+    }
+
+    #[cfg_attr(tenure_optimized, inline(always))]
+    fn gate_for(&self, request: Request, ignored: usize) -> usize {
+        match request.purpose {
             Purpose::Global => self.gate.load(Relaxed) & !ignored,
             _ => self.gate.load(Relaxed) & !(bar::NEW_TO_GLOBAL | bar::BOUNDED),
-        };
-        lane.id.get() == gate
+        }
     }
 }
 
 /// A block from a bin of a lane, if the lane is the calling thread's.
+///
+/// If `IS_COUNTED`, it leaves the block that ends the lane's countdown to the general path.
 #[cfg_attr(tenure_optimized, inline(always))]
-fn pop_if_own(
+fn pop_if_own<const IS_COUNTED: bool>(
     thread: &Thread,
     lane: &'static Lane,
     class: SizeClass,
@@ -196,12 +222,28 @@ fn pop_if_own(
     if !thread.try_enter(lane) {
         return None;
     }
+    #[cfg(feature = "profile")]
+    let left = match IS_COUNTED {
+        // SAFETY: the lane is ours until we leave.
+        true => unsafe { lane.countdown.left.get_settled() }.checked_sub(class.size()),
+        false => Some(0),
+    };
+    #[cfg(feature = "profile")]
+    let Some(left) = left else {
+        rarely();
+        thread.leave();
+        return None;
+    };
     // SAFETY: the lane is ours until we leave.
     let Some(block) = (unsafe { lane.pop(lane.bin(class)) }) else {
         rarely();
         thread.leave();
         return None;
     };
+    #[cfg(feature = "profile")]
+    if IS_COUNTED {
+        lane.countdown.left.set(left);
+    }
     if request.purpose == Purpose::Object {
         lane.count_new_object();
     }

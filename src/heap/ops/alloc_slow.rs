@@ -21,6 +21,7 @@ use crate::heap::ownership::relief::{self, Relief};
 use crate::heap::page::carve::{History, Taken};
 use crate::heap::page::lease::Lease;
 use crate::heap::page::{open, search};
+use crate::heap::sample::Choice;
 use crate::heap::stack;
 use crate::os::checker;
 use crate::scope::Scope;
@@ -35,6 +36,7 @@ struct Served {
     start: NonNull<u8>,
     usable: usize,
     is_zero: bool,
+    choice: Choice,
 }
 
 /// # Safety
@@ -139,8 +141,9 @@ fn serve_without_lane(lease: Lease, layout: Layout, is_object: bool) -> Served {
     if is_object {
         heap.live.objects.fetch_add(1, Relaxed);
     }
+    let choice = Choice::without_lane(heap, taken.size);
     // SAFETY: the block is ours, and `admit` left the room.
-    let served = unsafe { prepare(heap, taken, layout) };
+    let served = unsafe { prepare(heap, taken, layout, choice) };
     lease.give_up();
     served
 }
@@ -153,8 +156,9 @@ fn serve_in_lane(
     is_object: bool,
 ) -> Served {
     let (lane, heap) = (guard.lane, guard.lane.heap());
+    let choice = Choice::in_lane(lane, class);
     // SAFETY: we hold the lane, the block is ours, and `admit` left the room.
-    let served = unsafe { prepare(heap, leases::take(lane, class, &source), layout) };
+    let served = unsafe { prepare(heap, leases::take(lane, class, &source), layout, choice) };
     if let Source::Shared(lease) = source {
         lease.give_up();
     }
@@ -178,13 +182,14 @@ fn serve_in_lane(
 ///
 /// The block is the caller's, and has room for that.
 #[inline]
-unsafe fn prepare(heap: &'static HeapCore, taken: Taken, layout: Layout) -> Served {
+unsafe fn prepare(heap: &'static HeapCore, taken: Taken, layout: Layout, choice: Choice) -> Served {
     let (config, align) = (heap.config(), layout.align());
     let (block, room) = (taken.block, taken.size - config.tail_bytes());
     let mut served = Served {
         start: block.start(),
         usable: room,
         is_zero: taken.history == History::Zero && !checker::is_running(),
+        choice,
     };
     // SAFETY: the caller vouches for the room.
     unsafe {
@@ -225,5 +230,6 @@ fn hand_over(
         served.usable,
         request.purpose == Purpose::Object,
     );
+    served.choice.act(served.start);
     served.start
 }

@@ -69,12 +69,12 @@ pub(crate) unsafe fn free_sized(start: *mut u8, size: usize) {
             return free_slowly(start, false);
         };
         let (thread, lane) = (Thread::current(), Thread::likely_lane());
-        let tag = BinId::of(entry).tag;
+        let tag = BinId::of(entry).tag();
         let guess = SizeClass::tabled(size, MIN_ALIGN).map(|class| lane.bin(class));
         match guess.filter(|bin| bin.tag.get() == tag) {
             Some(bin) => free_to_bin::<false>(start, entry, (lane, bin), thread),
             // A second read of the entry lets the first be part of the comparison.
-            None if entry.bin.get() == 0 => free_without_bin::<false>(start, Page::of(entry)),
+            None if entry.bin.is_none() => free_without_bin::<false>(start, Page::of(entry)),
             None => free_to_other_bin(start, entry, thread),
         }
     }
@@ -150,7 +150,7 @@ unsafe fn bin_for(entry: &map::Entry, thread: &Thread) -> Option<(&'static Lane,
     let id = unsafe { BinId::of(entry) };
     let lane = thread.lane_in(id.slot);
     let bin = id.in_lane(lane);
-    (bin.tag.get() == id.tag).then_some((lane, bin))
+    (bin.tag.get() == id.tag()).then_some((lane, bin))
 }
 
 /// Frees a block to a bin that has its entry's tag. Most frees never ask for the page.

@@ -9,7 +9,7 @@ use crate::heap::meta::page::{Kind, Page};
 use crate::heap::ownership::binding::LaneGuard;
 use crate::heap::ownership::{idle, refcount, sweep};
 use crate::heap::page::lease::{self, Lease};
-use crate::heap::stack;
+use crate::heap::{sample, stack};
 
 /// Frees a block through the thread's lane, or else straight to its page.
 ///
@@ -18,6 +18,7 @@ use crate::heap::stack;
 /// The block is a live one of this page, and is not used again.
 #[inline(never)]
 pub(super) unsafe fn release(page: &'static Page, block: Block, is_object: bool) {
+    sample::freeing(page, block.addr());
     let heap = page.heap();
     if let Some(guard) = page
         .is(Kind::Small)

@@ -106,7 +106,7 @@ unsafe fn try_in_default_heap(
     // SAFETY: the caller vouches for the block, as far as these checks cannot tell. A new block
     // is larger, so both have the bytes that are copied. The default heap has a handle.
     unsafe {
-        if entry.bin.get_settled() == 0 {
+        if entry.bin.is_settled_none() {
             let usable = page
                 .is(Kind::Bump)
                 .then(|| chunk::live_size(page, start.as_ptr()))??;

@@ -16,6 +16,7 @@ use crate::heap::meta::heap::{HeapCore, bar};
 use crate::heap::meta::page::{Kind, Page};
 use crate::heap::ownership::relief::with_relief;
 use crate::heap::page::resize::{self, Need};
+use crate::heap::sample::Resizing;
 use crate::space::{MAX_BYTES, SLICE};
 
 /// Whether a page has one block, which can change its size. A guarded one moves instead, so that
@@ -40,8 +41,10 @@ pub(super) unsafe fn shrink(page: &'static Page, size: usize) -> bool {
     if heap.config().reclaim == Reclaim::Epoch {
         return usable - size <= SLICE.max(usable / 8);
     }
+    let resizing = Resizing::begin(page);
     // SAFETY: the caller gives up the rest.
     unsafe { resize::shrink(page, slices_for(heap, size)) };
+    resizing.end(NonNull::new(page.first.get()).filter(|_| page.room() < usable));
     true
 }
 
@@ -76,6 +79,7 @@ pub(super) unsafe fn grow(
             false => page.room().min(kept),
         },
     };
+    let resizing = Resizing::begin(page);
     // SAFETY: the caller's conditions are the same, and a failure changes nothing.
     let grown = unsafe {
         let mut grown = grow_page(page, need, resize::grow);
@@ -86,6 +90,7 @@ pub(super) unsafe fn grow(
         if grown.is_none() {
             grown = grow_page(page, need, resize::spread);
         }
+        resizing.end(grown);
         grown?
     };
     // It counts as one allocation. The new block keeps the heap alive.

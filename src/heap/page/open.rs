@@ -13,6 +13,7 @@ use crate::heap::meta::heap::HeapCore;
 use crate::heap::meta::lane::BinId;
 use crate::heap::meta::page::{Kind, Page};
 use crate::heap::meta::page_state::PageState;
+use crate::heap::sample;
 use crate::space::{Mapping, Placement, Run, SLICE, map};
 use crate::sync::relaxed::raw;
 
@@ -87,6 +88,7 @@ fn open_large(
 pub(crate) fn bump(heap: &'static HeapCore, slices: usize) -> Result<Run, AllocError> {
     let page = open(describe_new(heap, slices)?, Kind::Bump, 0).page();
     page.state.store(0, Relaxed);
+    sample::whole_page(page);
     Ok(page.run())
 }
 

@@ -9,6 +9,7 @@ use crate::heap::base::size_class::SizeClass;
 use crate::heap::meta::heap::HeapCore;
 use crate::heap::meta::page::{Kind, PAGES, Page};
 use crate::heap::meta::page_state::PageState;
+use crate::heap::sample;
 use crate::scope::Scope;
 use crate::space::slab::Stack;
 use crate::sync::heap::{note_read, note_write};
@@ -73,6 +74,7 @@ fn scavenge(heap: &'static HeapCore) -> Option<&'static Page> {
 ///
 /// Nothing uses a block or a page of the heap again, and the caller has a pin.
 pub(crate) unsafe fn discard_all(heap: &'static HeapCore) {
+    sample::destroying(heap);
     let open = heap
         .pages
         .records()

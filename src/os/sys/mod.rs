@@ -28,6 +28,9 @@ pub(crate) use back_end::process::{
     abort, around_fork, at_process_exit, in_child_of_fork, write_error,
 };
 pub(crate) use back_end::system::secret;
+// For profiles, which a port may leave out.
+#[cfg(feature = "profile")]
+pub(crate) use back_end::unwind;
 // For AddressSanitizer.
 #[cfg(tenure_asan)]
 pub(crate) use back_end::process::{leak_from_malloc, without_signals};

@@ -6,6 +6,9 @@ pub(crate) mod exit_hook;
 pub(super) mod memory;
 pub(super) mod process;
 pub(super) mod time;
+#[cfg(feature = "profile")]
+#[path = "linux_unwind.rs"]
+pub(crate) mod unwind;
 
 /// The calls that differ between the two.
 #[cfg_attr(target_os = "linux", path = "linux.rs")]

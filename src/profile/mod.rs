@@ -1,0 +1,158 @@
+//! [`Profile`]: an estimate of who holds a heap's memory.
+
+mod encode;
+mod messages;
+mod own_frames;
+mod symbols;
+
+use core::fmt;
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::time::SystemTime;
+
+use crate::heap::{self, Heap, Reading};
+
+/// A heap's live bytes by call stack, as estimated at one moment. [`Heap::profile`] takes one.
+///
+/// ```
+/// use tenure::{Heap, Profile};
+///
+/// let heap = Heap::builder().sample_every(Profile::DEFAULT_INTERVAL).build()?;
+/// let held = allocator_api2::vec::Vec::<u8, _>::with_capacity_in(16 << 20, &heap);
+///
+/// let mut pprof = Vec::new();
+/// heap.profile().write_pprof(&mut pprof)?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Profile {
+    /// The heap's name, or empty.
+    name: String,
+    /// `None` if the heap is not sampled.
+    interval: Option<usize>,
+    taken_at: SystemTime,
+    holders: BTreeMap<Holder, Estimate>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Holder {
+    /// An address inside each frame's call, innermost first.
+    frames: Vec<usize>,
+    /// Whether it holds an arena's chunks, and not blocks.
+    has_chunks: bool,
+}
+
+#[derive(Default)]
+struct Estimate {
+    blocks: f64,
+    bytes: f64,
+}
+
+impl Heap {
+    /// Estimates the live bytes of each call stack, in this heap and the heaps and arenas within it.
+    ///
+    /// It stops no other thread, and its memory comes from the `library` heap. If the heap is not
+    /// [sampled](crate::HeapBuilder::sample_every), [`Profile::write_pprof`] fails and says so.
+    ///
+    /// ```
+    /// let error = tenure::Heap::new()?.profile().write_pprof(std::io::sink()).unwrap_err();
+    /// assert!(error.to_string().contains("not sampled"));
+    /// # Ok::<(), tenure::HeapError>(())
+    /// ```
+    ///
+    /// # Signal safety
+    ///
+    /// No handler may call this.
+    #[must_use]
+    pub fn profile(&self) -> Profile {
+        let core = self.core();
+        heap::in_library(|| {
+            let mut profile = Profile {
+                name: self.name().unwrap_or_default().to_owned(),
+                interval: core.is_sampled().then(|| core.sampler.interval.get()),
+                taken_at: SystemTime::now(),
+                holders: BTreeMap::new(),
+            };
+            if core.is_sampled() {
+                heap::read_samples(core).for_each(|sample| profile.add(sample));
+            }
+            profile
+        })
+    }
+}
+
+impl Profile {
+    /// The usual argument of [`sample_every`](crate::HeapBuilder::sample_every): 512 KiB.
+    ///
+    /// ```
+    /// use tenure::{Heap, Profile};
+    ///
+    /// tenure::standard_heap!(Heap::builder().sample_every(Profile::DEFAULT_INTERVAL));
+    ///
+    /// fn main() -> std::io::Result<()> {
+    ///     Heap::standard().profile().write_pprof(std::io::sink())
+    /// }
+    /// ```
+    pub const DEFAULT_INTERVAL: usize = 512 << 10;
+
+    /// A sample stands for as many blocks as the inverse of its chance.
+    fn add(&mut self, sample: Reading) {
+        let size = sample.size as f64;
+        let blocks = -1.0 / libm::expm1(-size / sample.interval as f64);
+        let holder = Holder {
+            frames: sample.frames,
+            has_chunks: sample.is_chunk,
+        };
+        let estimate = self.holders.entry(holder).or_default();
+        estimate.blocks += blocks;
+        estimate.bytes += blocks * size;
+    }
+
+    /// Writes a gzipped pprof file, with the names of functions and, given debug information, lines.
+    ///
+    /// It reads those from the program's files now. What it cannot name stays an address.
+    ///
+    /// ```
+    /// let heap = tenure::Heap::builder().sample_every(4096).build()?;
+    /// let path = std::env::temp_dir().join(format!("heap-{}.pb.gz", std::process::id()));
+    /// heap.profile().write_pprof(std::fs::File::create(&path)?)?;
+    /// # std::fs::remove_file(path)?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Fails with [`io::ErrorKind::Unsupported`] if the heap is not sampled, and then writes
+    /// nothing. Any other error is the writer's.
+    ///
+    /// # Signal safety
+    ///
+    /// No handler may call this.
+    pub fn write_pprof(&self, mut writer: impl Write) -> io::Result<()> {
+        writer.write_all(&heap::in_library(|| self.to_pprof())?)?;
+        writer.flush()
+    }
+
+    fn to_pprof(&self) -> io::Result<Vec<u8>> {
+        let Some(interval) = self.interval else {
+            let subject = match self.name.as_str() {
+                "" => "the heap".to_owned(),
+                name => format!("heap {name:?}"),
+            };
+            let text = format!("{subject} is not sampled: build it with `sample_every`");
+            return Err(io::Error::new(io::ErrorKind::Unsupported, text));
+        };
+        encode::pprof(self, interval)
+    }
+}
+
+impl fmt::Debug for Profile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let bytes: f64 = self.holders.values().map(|estimate| estimate.bytes).sum();
+        f.debug_struct("Profile")
+            .field("heap", &self.name)
+            .field("interval", &self.interval)
+            .field("stacks", &self.holders.len())
+            .field("bytes", &(bytes.round() as u64))
+            .finish()
+    }
+}
