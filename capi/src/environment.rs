@@ -1,4 +1,4 @@
-//! Reads `TENURE_CHECKS` and `TENURE_USAGE`, without allocating or waiting.
+//! Reads the `TENURE_` variables, without allocating or waiting.
 
 use core::ffi::{CStr, c_char};
 use core::sync::atomic::AtomicBool;
@@ -49,6 +49,10 @@ pub(crate) const USAGE: Variable<bool> = Variable {
     advice: "use 1 or 0. Going on without a report.",
 };
 
+pub(crate) const PROFILE: &str = "TENURE_PROFILE";
+#[cfg(feature = "profile")]
+pub(crate) const PROFILE_INTERVAL: &str = "TENURE_PROFILE_INTERVAL";
+
 impl<T: Copy> Variable<T> {
     /// The value, in any letter case and with any spaces around it. An error has the text.
     pub(crate) fn read(&self) -> Result<T, &'static [u8]> {
@@ -63,25 +67,60 @@ impl<T: Copy> Variable<T> {
 
     /// Writes one line about an unknown value to standard error.
     pub(crate) fn complain(&self, text: &[u8]) {
-        let parts = [
-            b"tenure: unknown value \"",
-            &text[..text.len().min(80)],
-            b"\" in ",
-            self.name.as_bytes(),
-            b": ",
-            self.advice.as_bytes(),
-        ];
-        let mut line = [b'\n'; 256];
-        let mut length = 1;
-        for (slot, &byte) in line.iter_mut().zip(parts.into_iter().flatten()) {
-            *slot = if byte.is_ascii_control() { b' ' } else { byte };
-            length += 1;
-        }
-        // SAFETY: the parts are shorter than `line`, so `length` lies within it.
-        without_cancellation(|| unsafe {
-            libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), length)
-        });
+        complain(self.name, text, self.advice);
     }
+}
+
+/// A variable's exact value, unless it is unset or empty.
+pub(crate) fn text(name: &str) -> Option<&'static [u8]> {
+    lookup(name).filter(|text| !text.is_empty())
+}
+
+/// A size above zero, which may end in `k`, `m` or `g`. An error has the text.
+#[cfg(feature = "profile")]
+pub(crate) fn bytes(name: &str) -> Result<Option<usize>, &'static [u8]> {
+    let text = lookup(name).unwrap_or_default().trim_ascii();
+    let Some((last, rest)) = text.split_last() else {
+        return Ok(None);
+    };
+    let (digits, unit) = match last.to_ascii_lowercase() {
+        b'k' => (rest, 1 << 10),
+        b'm' => (rest, 1 << 20),
+        b'g' => (rest, 1 << 30),
+        _ => (text, 1),
+    };
+    let number = core::str::from_utf8(digits)
+        .ok()
+        .and_then(|digits| digits.parse::<usize>().ok());
+    let size = number.and_then(|number| number.checked_mul(unit));
+    size.filter(|&size| size > 0).map(Some).ok_or(text)
+}
+
+/// Writes one line about a variable's unknown value to standard error.
+pub(crate) fn complain(name: &str, text: &[u8], advice: &str) {
+    warn(&[
+        b"unknown value \"",
+        &text[..text.len().min(80)],
+        b"\" in ",
+        name.as_bytes(),
+        b": ",
+        advice.as_bytes(),
+    ]);
+}
+
+/// Writes one line to standard error.
+pub(crate) fn warn(parts: &[&[u8]]) {
+    let mut line = [b'\n'; 256];
+    let text = b"tenure: ".iter().chain(parts.iter().copied().flatten());
+    let mut length = 1;
+    for (slot, &byte) in line.iter_mut().zip(text.take(255)) {
+        *slot = if byte.is_ascii_control() { b' ' } else { byte };
+        length += 1;
+    }
+    // SAFETY: `length` lies within `line`.
+    without_cancellation(|| unsafe {
+        libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), length)
+    });
 }
 
 fn lookup(name: &str) -> Option<&'static [u8]> {

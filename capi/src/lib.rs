@@ -18,6 +18,8 @@ mod failure;
 mod handles;
 mod heaps;
 mod own_memory;
+#[cfg_attr(not(feature = "profile"), path = "no_profile.rs")]
+mod profile;
 mod report;
 mod signals;
 mod stack;

@@ -7,8 +7,7 @@ use std::io::{self, Write};
 use std::os::fd::FromRawFd;
 use std::process;
 use std::sync::OnceLock;
-
-use tenure::__private::without_cancellation;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::failure::{self, Failure, status};
 use crate::startup;
@@ -19,6 +18,8 @@ const COPY_AT: [c_int; 3] = [1013, 247, 57];
 
 /// Where the report at exit goes. Only the one caller that finishes the set-up sets it.
 static DESTINATION: OnceLock<Destination> = OnceLock::new();
+
+static IS_REQUESTED: AtomicBool = AtomicBool::new(false);
 
 /// Standard error as it was at the start. Many programs close it before they exit.
 struct Destination {
@@ -38,7 +39,13 @@ fn file_at(descriptor: c_int) -> Option<FileId> {
 }
 
 pub(crate) fn request_at_exit() {
-    if let Some(file) = file_at(libc::STDERR_FILENO) {
+    IS_REQUESTED.store(true, Relaxed);
+    keep_standard_error();
+}
+
+/// Prepares for [`say`].
+pub(crate) fn keep_standard_error() {
+    if let Some(file) = file_at(libc::STDERR_FILENO).filter(|_| DESTINATION.get().is_none()) {
         // SAFETY: the call only adds a descriptor.
         let copy_to =
             |at: c_int| unsafe { libc::fcntl(libc::STDERR_FILENO, libc::F_DUPFD_CLOEXEC, at) };
@@ -47,13 +54,21 @@ pub(crate) fn request_at_exit() {
     }
 }
 
-pub(crate) extern "C" fn at_exit() {
-    if let Some(destination) = DESTINATION.get() {
-        without_cancellation(|| report_to(destination));
+pub(crate) fn at_exit() {
+    if IS_REQUESTED.load(Relaxed) {
+        let id = process::id();
+        say(&format!(
+            "tenure: heaps of process {id} at exit\n{}",
+            table()
+        ));
     }
 }
 
-fn report_to(Destination { copy, file }: &Destination) {
+/// Writes to the standard error that the process started with.
+pub(crate) fn say(text: &str) {
+    let Some(Destination { copy, file }) = DESTINATION.get() else {
+        return;
+    };
     // The program may have closed either descriptor, and opened a file of its own there.
     let is_unchanged = |&descriptor: &c_int| file_at(descriptor).as_ref() == Some(file);
     if let Some(descriptor) = [libc::STDERR_FILENO]
@@ -61,11 +76,6 @@ fn report_to(Destination { copy, file }: &Destination) {
         .chain(*copy)
         .find(is_unchanged)
     {
-        let text = format!(
-            "tenure: heaps of process {} at exit\n{}",
-            process::id(),
-            table()
-        );
         // SAFETY: the descriptor is open, and we do not close it.
         let mut stream = ManuallyDrop::new(unsafe { File::from_raw_fd(descriptor) });
         let _nobody_to_tell = stream.write_all(text.as_bytes());

@@ -8,12 +8,13 @@ use core::sync::atomic::AtomicU8;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::io;
 
-use tenure::__private::{abort_with, install_standard, set_errno};
+use tenure::__private::{abort_with, install_standard, set_errno, without_cancellation};
 use tenure::{Checks, HeapError};
 
 use crate::attributes::Attributes;
 use crate::environment::{self, CHECKS, USAGE};
 use crate::failure::Failure;
+use crate::profile::{self, Request};
 use crate::report;
 
 const NOT_STARTED: u8 = 0;
@@ -33,10 +34,17 @@ static AT_LOAD: extern "C" fn() = at_load;
 
 #[used]
 #[unsafe(link_section = ".fini_array.00100")]
-static AT_EXIT: extern "C" fn() = report::at_exit;
+static AT_EXIT: extern "C" fn() = at_exit;
 
 extern "C" fn at_load() {
     environment::note_loaded();
+}
+
+extern "C" fn at_exit() {
+    without_cancellation(|| {
+        report::at_exit();
+        profile::at_exit();
+    });
 }
 
 /// Does the set-up, unless it is done. Any signal handler may call this.
@@ -80,7 +88,8 @@ fn start() {
     let errno = io::Error::last_os_error().raw_os_error();
     let (chosen, usage) = (CHECKS.read(), USAGE.read());
     let checks = chosen.unwrap_or(CHECKS.default);
-    if let Err(failure) = install(checks) {
+    let profile = Request::read();
+    if let Err(failure) = install(checks, profile.as_ref()) {
         abort_with(&[b"_heapdef: ", failure.cause.to_bytes()]);
     }
     let state = match checks {
@@ -98,13 +107,21 @@ fn start() {
         if usage.unwrap_or(USAGE.default) {
             report::request_at_exit();
         }
+        if let Some(profile) = profile {
+            // SAFETY: only one caller wins the exchange.
+            unsafe { profile.accept() };
+        }
     }
     set_errno(errno.unwrap_or_default());
 }
 
-fn install(checks: Checks) -> Result<(), Failure> {
+fn install(checks: Checks, profile: Option<&Request>) -> Result<(), Failure> {
     // SAFETY: the program gives the area of `_heapdef` to the standard heap for good.
-    match install_standard(unsafe { standard_attributes().builder(checks) }?) {
+    let mut builder = unsafe { standard_attributes().builder(checks) }?;
+    if let Some(profile) = profile {
+        builder = profile.apply(builder);
+    }
+    match install_standard(builder) {
         // Our builder has no invalid attribute, so this says that another caller came first.
         Ok(()) | Err(HeapError::Invalid(_)) => Ok(()),
         Err(error) => Err(error.into()),

@@ -2,6 +2,8 @@
 
 #![cfg(target_os = "linux")]
 
+#[path = "../support/alternate_stack.rs"]
+mod alternate_stack;
 #[path = "../support/blocks.rs"]
 mod blocks;
 #[path = "../support/bystanders.rs"]

@@ -57,6 +57,8 @@ pub fn program(name: &str, link: Link, flags: &[&str]) -> Command {
     let mut command = Command::new(path);
     command
         .env_remove("TENURE_CHECKS")
+        .env_remove("TENURE_PROFILE")
+        .env_remove("TENURE_PROFILE_INTERVAL")
         .env_remove("TENURE_USAGE");
     command
 }

@@ -265,3 +265,13 @@ fn a_handler_may_interrupt_the_first_malloc() {
     // The steps grow by a quarter each time, so these span over a thousand instructions.
     assert!(outcome.stdout.parse::<u32>().unwrap() > 20, "{outcome:?}");
 }
+
+#[test]
+#[cfg(not(feature = "profile"))]
+fn a_build_without_profiles_says_so() {
+    let outcome = passes(preloaded("do_nothing", &[]).env("TENURE_PROFILE", "unused"));
+    assert_eq!(
+        outcome.stderr,
+        "tenure: TENURE_PROFILE needs a library built with `--features profile`. Going on without a profile.\n"
+    );
+}
