@@ -1,7 +1,7 @@
 //! Every row, with its goals, in the order of the tables.
 
 use crate::row::Kind::{Amount, Peak, Speed, Tail, Workload};
-use crate::row::Worker::{Allocators, Library, Programs};
+use crate::row::Worker::{Allocators, Library, Programs, Sampling};
 use crate::row::{Goal, Row};
 
 /// The workloads of the geometric mean.
@@ -33,6 +33,7 @@ pub const ROWS: &[Row] = &[
     Row::new(Programs, Speed, "program-json", "`serde_json` round trip of 200 records").must(1.05).aim(0.95),
     Row::new(Programs, Speed, "program-regex", "compile a `regex`").must(1.05).aim(0.95),
     Row::new(Programs, Speed, "program-btree", "`BTreeMap<String, _>`s built on one thread and dropped on any, per entry").must(1.05).aim(0.95),
+    Row::new(Sampling, Speed, "sampled-json", "`program-json` on a heap that is sampled at the default interval").must(1.03),
 
     Row::new(Library, Speed, "heap-life", "create a heap, allocate 1,000 blocks, destroy it, per block").must(0.8).aim(0.5).threaded().tenfold(),
     Row::new(Library, Speed, "heap-pair", "a pair on one heap"),

@@ -52,7 +52,7 @@ impl Job {
     pub fn usual_time(self) -> Duration {
         Duration::from_millis(match (self.variant, self.row.kind, self.row.worker) {
             (Variant::Usual, Kind::Workload, _) => 3000,
-            (Variant::Usual, Kind::Speed, Worker::Programs) => 2000,
+            (Variant::Usual, Kind::Speed, Worker::Programs | Worker::Sampling) => 2000,
             _ => 1000,
         })
     }

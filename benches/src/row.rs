@@ -6,6 +6,7 @@ pub enum Worker {
     Allocators,
     Library,
     Programs,
+    Sampling,
 }
 
 impl Worker {
@@ -14,6 +15,7 @@ impl Worker {
             Self::Allocators => "allocators",
             Self::Library => "library",
             Self::Programs => "programs",
+            Self::Sampling => "sampling",
         }
     }
 }

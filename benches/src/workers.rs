@@ -10,6 +10,7 @@ use xshell::{Shell, cmd};
 
 use crate::figures::Figures;
 use crate::job::{Job, Variant};
+use crate::row::Worker;
 
 pub struct Workers<'a> {
     shell: &'a Shell,
@@ -24,15 +25,23 @@ impl<'a> Workers<'a> {
         let target = driver.ancestors().nth(2);
         let target = target.context("the driver is not in a target folder")?;
         let needed: BTreeSet<_> = jobs.iter().map(|job| job.row.worker).collect();
-        let bins = needed.iter().flat_map(|worker| ["--bin", worker.name()]);
         let features = (!all_peers).then_some("--no-default-features");
-        cmd!(shell, "cargo build --release --package tenure-rows")
-            .arg("--target-dir")
-            .arg(target)
-            .args(bins)
-            .args(features)
-            .quiet()
-            .run()?;
+        // One build would give every worker the feature.
+        let (sampling, others): (Vec<_>, Vec<_>) =
+            (needed.into_iter()).partition(|&worker| worker == Worker::Sampling);
+        for (workers, profile) in [(others, None), (sampling, Some("--features=profile"))] {
+            if workers.is_empty() {
+                continue;
+            }
+            cmd!(shell, "cargo build --release --package tenure-rows")
+                .arg("--target-dir")
+                .arg(target)
+                .args(workers.iter().flat_map(|worker| ["--bin", worker.name()]))
+                .args(features)
+                .args(profile)
+                .quiet()
+                .run()?;
+        }
         Ok(Self {
             shell,
             folder: target.join("release"),

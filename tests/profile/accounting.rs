@@ -158,3 +158,23 @@ fn a_failed_resize_leaves_the_sample_as_it_was() {
     free(block);
     assert_eq!(read(&heap).bytes(), 0);
 }
+
+#[test]
+fn a_heap_whose_area_is_a_sample_leaves_that_sample_alone() {
+    const SIZE: usize = 32 * KIB;
+    let outer = exact().build().unwrap();
+    // A later block of a page starts a slice, and so shares its address with its area's first block.
+    let blocks = [(); 16].map(|()| first_site(&outer, SIZE));
+    for block in blocks {
+        // SAFETY: the block is live, and nothing else uses it until the heap is destroyed.
+        let area = unsafe { std::slice::from_raw_parts_mut(block.as_raw().cast(), SIZE) };
+        let inner = Heap::builder().area(area).sample_every(usize::MAX);
+        let inner = inner.checks(Checks::Full).build().unwrap();
+        free(second_site(&inner, 64));
+        // SAFETY: the heap has no block.
+        unsafe { inner.destroy() }.unwrap();
+    }
+    assert_eq!(read(&outer).bytes(), blocks.len() * SIZE);
+    blocks.into_iter().for_each(free);
+    assert_eq!(read(&outer).bytes(), 0);
+}

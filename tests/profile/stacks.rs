@@ -59,7 +59,10 @@ fn a_coroutines_stack_is_walked() {
     let inside = heap.clone();
     let mut coroutine = Coroutine::<(), (), ()>::new(move |_, ()| descend(&inside, 3));
     outer_caller(|| _ = coroutine.resume(()));
-    assert_eq!(read(&heap).bytes_under("descend"), 64);
+    let profile = read(&heap);
+    assert_eq!(profile.bytes_under("descend"), 64);
+    // These coroutines' tables lead on to whoever resumed them.
+    assert_eq!(profile.bytes_under("outer_caller"), 64);
 }
 
 #[test]

@@ -106,7 +106,7 @@ pub(crate) fn prepare() {
 pub(crate) fn freeing(page: &Page, address: usize) {
     #[inline(never)]
     fn look(page: &Page, address: usize) {
-        if let Some(sample) = index::remove(address) {
+        if let Some(sample) = index::remove(page.heap(), address) {
             tripwire::clear(page, address);
             sample.release();
         }
@@ -124,7 +124,7 @@ impl Resizing {
     /// Takes the block out of the index, for its address may be another block's before the end.
     #[inline]
     pub(crate) fn begin(page: &Page) -> Self {
-        let remove = || index::remove(page.first.get().addr());
+        let remove = || index::remove(page.heap(), page.first.get().addr());
         Self(page.heap().is_sampled().then(remove).flatten())
     }
 
@@ -145,7 +145,7 @@ impl Resizing {
 /// Forgets every sample of a heap whose pages are about to close.
 pub(crate) fn destroying(heap: &HeapCore) {
     for sample in record::of_own_blocks(heap) {
-        index::remove(sample.address());
+        index::remove(heap, sample.address());
         sample.release();
     }
 }

@@ -9,6 +9,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::{iter, ptr};
 
 use super::record::Sample;
+use crate::heap::meta::heap::HeapCore;
 use crate::space::slab::{Place, Record, Slab};
 use crate::sync::plain::{AtomicPtr, AtomicUsize};
 use crate::sync::relaxed::{Link, raw};
@@ -76,9 +77,11 @@ pub(super) fn insert(address: usize, sample: &'static Sample, is_quiet: bool) ->
     true
 }
 
+/// The address alone would not do: a block may share it with the block that its heap's area lies in.
 #[inline]
-pub(super) fn remove(address: usize) -> Option<&'static Sample> {
-    let slot = slots(address).find(|slot| slot.address.load(Relaxed) == address)?;
+pub(super) fn remove(heap: &HeapCore, address: usize) -> Option<&'static Sample> {
+    let is_own = |slot: &Slot| slot.sample.get().is_some_and(|sample| sample.is_in(heap));
+    let slot = slots(address).find(|slot| slot.address.load(Relaxed) == address && is_own(slot))?;
     let sample = slot.sample.get();
     // ORDERING: Release pairs with the Acquire in `insert`.
     slot.address.store(VACANT, Release);

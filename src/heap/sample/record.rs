@@ -82,6 +82,10 @@ impl Sample {
         Some(sample)
     }
 
+    pub(super) fn is_in(&self, heap: &HeapCore) -> bool {
+        raw(self.heap.get()) == raw(Some(heap))
+    }
+
     pub(super) fn address(&self) -> usize {
         self.address.get()
     }
@@ -125,8 +129,7 @@ pub(crate) fn read_all(heap: &HeapCore) -> impl Iterator<Item = Reading> {
 
 /// The samples of a heap on which no call is in progress.
 pub(super) fn of_own_blocks(heap: &HeapCore) -> impl Iterator<Item = &'static Sample> {
-    let is_own = |sample: &&Sample| raw(sample.heap.get()) == raw(Some(heap));
-    (SAMPLES.iter().filter(is_own)).take(heap.sampler.live.load(Relaxed))
+    (SAMPLES.iter().filter(|sample| sample.is_in(heap))).take(heap.sampler.live.load(Relaxed))
 }
 
 pub(super) fn map_ahead() {
