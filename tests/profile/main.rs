@@ -8,11 +8,17 @@ mod handlers;
 mod pprof;
 #[path = "../support/process.rs"]
 mod process;
+#[cfg(target_arch = "x86_64")]
+#[allow(dead_code, reason = "this binary uses a part")]
+#[path = "../signals/stepper.rs"]
+mod stepper;
 #[path = "../support/mod.rs"]
 mod support;
 
 mod accounting;
 mod estimates;
+#[cfg(target_arch = "x86_64")]
+mod every_step;
 mod races;
 mod stacks;
 

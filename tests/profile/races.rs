@@ -1,8 +1,8 @@
-//! Samples that are taken, freed and read by threads and handlers at once.
+//! Samples that are taken and freed by threads and handlers at once.
 
 use std::ffi::c_int;
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering::*};
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::*};
 use std::time::Duration;
 use std::{ptr, thread};
 
@@ -35,39 +35,6 @@ fn threads_that_free_each_others_samples_in_one_slice_lose_none() {
         });
         shelves.iter().for_each(|shelf| swap_in(shelf, Ptr::null()));
         assert_eq!((read(&heap).bytes(), heap.stats().live_bytes), (0, 0));
-    });
-}
-
-#[test]
-fn a_report_never_mixes_two_uses_of_a_record() {
-    in_child(|| {
-        let (heap, is_done) = (exact().build().unwrap(), AtomicBool::new(false));
-        let profiles = thread::scope(|scope| {
-            scope.spawn(|| {
-                while !is_done.load(Relaxed) {
-                    free(first_site(&heap, 64));
-                    free(second_site(&heap, 1024));
-                }
-            });
-            // The debug form has the bytes, and the number of stacks, without the cost of naming them.
-            let mut kinds = std::collections::BTreeMap::new();
-            let mut seen = 0;
-            while seen < 3000 {
-                let profile = heap.profile();
-                seen += usize::from(!format!("{profile:?}").contains("stacks: 0"));
-                kinds.insert(format!("{profile:?}"), profile);
-            }
-            is_done.store(true, Relaxed);
-            kinds
-        });
-        for profile in profiles.values() {
-            let mut file = Vec::new();
-            profile.write_pprof(&mut file).unwrap();
-            for stack in Pprof::decode(&file).stacks {
-                let size = if stack.has("first_site") { 64 } else { 1024 };
-                assert_eq!(stack.bytes, size * stack.blocks, "{stack:#?}");
-            }
-        }
     });
 }
 
