@@ -83,7 +83,7 @@ impl Heap {
 impl Profile {
     /// The usual argument of [`sample_every`](crate::HeapBuilder::sample_every): 512 KiB.
     ///
-    /// ```
+    /// ```standalone_crate
     /// use tenure::{Heap, Profile};
     ///
     /// tenure::standard_heap!(Heap::builder().sample_every(Profile::DEFAULT_INTERVAL));

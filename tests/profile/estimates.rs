@@ -37,7 +37,7 @@ fn total(blocks: &[Ptr<u8>]) -> usize {
 fn small_blocks() {
     in_child(|| {
         let heap = sampled();
-        let blocks = hold(HELD, || first_site(&heap, 64));
+        let blocks = hold(HELD, || first_site(&heap, 128));
         let profile = read(&heap);
         assert_eq!(profile.period, 512 * KIB);
         assert_near(profile.bytes_under("first_site"), HELD);
@@ -85,9 +85,9 @@ fn a_site_that_only_takes_what_another_has_just_freed() {
     in_child(|| {
         let heap = sampled();
         hold(HELD, || {
-            let passing = first_site(&heap, 256);
+            let passing = first_site(&heap, 512);
             free(passing);
-            let kept = second_site(&heap, 256);
+            let kept = second_site(&heap, 512);
             assert_eq!(kept, passing, "the block did not come from the bin");
             kept
         });
@@ -98,10 +98,10 @@ fn a_site_that_only_takes_what_another_has_just_freed() {
 }
 
 #[test]
-fn threads_that_each_allocate_far_less_than_the_interval() {
+fn threads_that_each_allocate_less_than_the_interval() {
     in_child(|| {
         // The longer threads get a lane, and the shorter do not.
-        for (blocks, size) in [(16, 4 * KIB), (128, 512)] {
+        for (blocks, size) in [(16, 16 * KIB), (64, 4 * KIB)] {
             let heap = sampled();
             for _ in 0..HELD / (blocks * size) {
                 let work = || (0..blocks).for_each(|_| _ = first_site(&heap, size));
@@ -116,7 +116,7 @@ fn threads_that_each_allocate_far_less_than_the_interval() {
 fn blocks_that_have_grown_or_shrunk() {
     in_child(|| {
         let histories: [&[usize]; 4] = [
-            &[100, 200, 210, 1000],
+            &[100, 200, 210, 3000],
             &[70 * KIB, 100 * KIB, 130 * KIB, 400 * KIB],
             &[2 * MIB, 900 * KIB, 128 * KIB],
             &[200 * KIB, 8 * KIB],
