@@ -69,6 +69,7 @@ impl BinWord {
     }
 
     #[cfg_attr(tenure_optimized, inline(always))]
+    #[cfg_attr(tenure_model, allow(dead_code, reason = "a model has no sized free"))]
     pub(crate) fn is_none(&self) -> bool {
         self.0.get() == Self::FLIP
     }
@@ -100,6 +101,7 @@ impl BinWord {
     }
 
     #[cfg_attr(tenure_optimized, inline(always))]
+    #[cfg_attr(tenure_model, allow(dead_code, reason = "a model has no sized free"))]
     pub(crate) fn is_none(&self) -> bool {
         self.0[0].load(Relaxed) == 1
     }
