@@ -43,6 +43,8 @@ mod object;
 mod os;
 mod pool;
 mod prepare;
+#[cfg(feature = "profile")]
+mod profile;
 mod ptr;
 pub mod realtime;
 mod registry;
@@ -51,6 +53,8 @@ pub mod signal;
 mod space;
 mod sync;
 mod task;
+#[cfg(feature = "profile")]
+mod unwind;
 mod usage;
 mod var;
 
@@ -81,6 +85,8 @@ pub use object::{
 };
 pub use pool::{Pool, Pooled};
 pub use prepare::prepare_thread;
+#[cfg(feature = "profile")]
+pub use profile::Profile;
 pub use ptr::Ptr;
 pub use usage::{HeapUsage, Usage, usage};
 pub use var::{MVar, MutVar};
@@ -92,5 +98,6 @@ pub use var::{MVar, MutVar};
 #[doc = include_str!("../docs/epochs.md")]
 #[doc = include_str!("../docs/finalizers.md")]
 #[doc = include_str!("../docs/heaps.md")]
+#[cfg_attr(feature = "profile", doc = include_str!("../docs/profiles.md"))]
 #[doc = include_str!("../docs/signals.md")]
 struct Pages;
