@@ -124,12 +124,12 @@ impl HeapCore {
     ) -> Option<NonNull<u8>> {
         // First, so that an arena's call is soon on its way.
         if !self.is_open_to(lane, request, 0) {
-            rarely();
             #[cfg(feature = "profile")]
             if self.is_counted_in(lane, request, 0) {
                 let class = SizeClass::tabled(layout.size(), layout.align())?;
                 return pop_if_own::<true>(thread, lane, class, layout.size(), request);
             }
+            rarely();
             return None;
         }
         let class = SizeClass::tabled(layout.size(), layout.align())?;

@@ -3,9 +3,10 @@
 use std::hint::black_box;
 use std::sync::Arc;
 
-use bytes::{BufMut, Bytes};
+use bytes::Bytes;
 use tenure::Heap;
 use tenure_rows::{Contest, Plan, Request, Sample};
+use tokio::io::{self, AsyncReadExt};
 use tokio::runtime::Runtime;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -17,7 +18,7 @@ const WORKERS: usize = 4;
 
 async fn read_with_heap(heap: &Heap, size: usize) -> Bytes {
     let mut chunk = heap.room(size).await.unwrap();
-    chunk.put_bytes(3, size);
+    io::repeat(3).read_buf(&mut chunk).await.unwrap();
     chunk.into()
 }
 
@@ -37,7 +38,7 @@ async fn read_with_semaphore(room: &Arc<Semaphore>, size: usize) -> Bytes {
     let permit = Arc::clone(room).acquire_many_owned(size as u32);
     let _permit = permit.await.unwrap();
     let mut chunk = Vec::with_capacity(size);
-    chunk.put_bytes(3, size);
+    io::repeat(3).read_buf(&mut chunk).await.unwrap();
     Bytes::from_owner(Permitted { chunk, _permit })
 }
 
@@ -47,12 +48,12 @@ async fn add_up(mut slices: UnboundedReceiver<Bytes>) {
     }
 }
 
-/// The reader is a task like the workers, so a semaphore can wake it without leaving the runtime.
-fn measure<F: Future<Output = Bytes> + Send>(
+/// As in the example, the reader has a thread to itself, so only the limit holds it back.
+fn measure<F: Future<Output = Bytes>>(
     plan: Plan,
     runtime: &Runtime,
     size: usize,
-    read: impl Fn() -> F + Copy + Send + Sync + 'static,
+    read: impl Fn() -> F + Copy + Sync,
 ) -> Sample {
     let pass = move || async move {
         let (senders, receivers): (Vec<_>, Vec<_>) =
@@ -67,11 +68,7 @@ fn measure<F: Future<Output = Bytes> + Send>(
             worker.await.unwrap();
         }
     };
-    plan.run(|clock, _| {
-        clock.repeat(PASS / size, || {
-            runtime.block_on(runtime.spawn(pass())).unwrap()
-        })
-    })
+    plan.run(|clock, _| clock.repeat(PASS / size, || runtime.block_on(pass())))
 }
 
 pub fn of_chunks<const SIZE: usize>(request: &Request) {
