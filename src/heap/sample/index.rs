@@ -10,6 +10,7 @@ use core::{iter, ptr};
 
 use super::record::Sample;
 use crate::heap::meta::heap::HeapCore;
+use crate::space::SLICE;
 use crate::space::slab::{Place, Record, Slab};
 use crate::sync::plain::{AtomicPtr, AtomicUsize};
 use crate::sync::relaxed::{Link, raw};
@@ -35,8 +36,10 @@ unsafe impl Record for Slot {
     }
 }
 
+/// Every free in a sample's slice comes here, so a slice's chains share a cache line.
 fn chain(address: usize) -> &'static AtomicPtr<Slot> {
-    &CHAINS[address.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (usize::BITS - CHAIN_BITS)]
+    let hash = (address / SLICE).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (usize::BITS - CHAIN_BITS);
+    &CHAINS[hash ^ (address % SLICE / (SLICE / 8))]
 }
 
 fn slots(address: usize) -> impl Iterator<Item = &'static Slot> {
