@@ -125,3 +125,13 @@ fn a_block_that_outgrows_its_arena_or_thread_stays_under_the_tenants_limit() {
         thread::spawn(grow).join().unwrap();
     });
 }
+
+#[test]
+fn work_inside_a_tenants_arena_passes_the_tenant_on() {
+    let (tenant, entered) = (Heap::new().unwrap(), Heap::new().unwrap());
+    let arena = Arena::new_in(&tenant);
+    assert_eq!(arena.eval(Heap::current), tenant);
+    assert_eq!(entered.enter(|| arena.eval(Heap::current)), entered);
+    let _nested = arena.eval(|| Arena::with_capacity(0, 10 * MIB)).unwrap();
+    assert!(tenant.stats().held_bytes > 10 * MIB);
+}

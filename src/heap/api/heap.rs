@@ -79,8 +79,14 @@ impl Heap {
     }
 
     /// The heap that this thread entered last, or the standard heap. It is never an arena.
+    ///
+    /// Inside an `eval`, the heap that the arena is in comes before the standard heap.
     pub fn current() -> Self {
-        let core = stack::innermost_heap();
+        let mut core = stack::innermost_heap();
+        if ptr::eq(core, Self::standard().core()) {
+            let mut outer = stack::default_core().lineage();
+            core = (outer.find(|heap| !heap.is_arena() && heap.admits_thread())).unwrap_or(core);
+        }
         core.refs.add_handle();
         Self::counted(core)
     }
