@@ -222,6 +222,10 @@ impl Region {
         self.owner.get().is_null()
     }
 
+    pub(crate) fn addresses(&self) -> Range<usize> {
+        self.address_of(0)..self.address_of(self.slices())
+    }
+
     pub(super) fn address_of(&self, slice: usize) -> usize {
         self.start.get().addr() + slice * SLICE
     }

@@ -1,10 +1,11 @@
 //! Waiting for room.
 
+use std::pin::{Pin, pin};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::task::{Context, Poll, Wake, Waker};
+use std::thread;
 use std::time::Duration;
-use std::{pin::pin, thread};
 
 use fastrand::Rng;
 use pollster::block_on;
@@ -12,7 +13,7 @@ use tenure::{AllocCause, AllocError, Buffer, Checks, Growth, Heap, Reclaim, epoc
 
 use crate::blocks::*;
 use crate::bystanders::then_sleep;
-use crate::support::{PATIENCE, within};
+use crate::support::{PATIENCE, in_child, within};
 use crate::{in_line, limited, poll_once};
 
 pub type Outcome = Result<Buffer, AllocError>;
@@ -304,5 +305,47 @@ fn a_hundred_thousand_waiters_may_leave_in_any_order() {
         drop(all);
         (requests.into_iter()).for_each(|request| drop(block_on(request).unwrap()));
         assert_empty_and_valid(&heap);
+    });
+}
+
+#[test]
+fn what_an_inner_heap_keeps_is_no_room_in_an_outer_one() {
+    within(|| {
+        let fixed = Heap::builder().initial(MIB).growth(Growth::Fixed);
+        let roomy = Heap::builder().initial(MIB / 2).limit(MIB + MIB / 4);
+        for (outer, cause) in [
+            (limited(MIB), AllocCause::Limit),
+            (fixed.build().unwrap(), AllocCause::Exhausted),
+            (roomy.build().unwrap(), AllocCause::Limit),
+        ] {
+            let inner = Heap::builder().within(&outer).initial(MIB / 4);
+            let inner = inner.build().unwrap();
+            assert_eq!(cause_at_once(&inner, MIB * 3 / 4 + 1), cause);
+            let most = take(&inner, MIB * 3 / 4);
+            let request = in_line(&inner, MIB * 3 / 4);
+            drop(most);
+            block_on(request).unwrap();
+        }
+    });
+}
+
+#[test]
+fn an_extent_that_has_moved_away_costs_nothing() {
+    within(|| {
+        let outer = limited(512 * MIB);
+        let heap = Heap::builder().within(&outer).limit(256 * MIB).retain(true);
+        let heap = heap.build().unwrap();
+        let mut block = heap.alloc(bytes(40 * MIB)).unwrap();
+        for size in [60 * MIB, 80 * MIB, 100 * MIB] {
+            // SAFETY: the block is live, and the result takes its place.
+            block = unsafe { tenure::realloc(block, bytes(size)) }.unwrap();
+        }
+        let rest = 256 * MIB - heap.stats().held_bytes;
+        let others = take(&outer, 400 * MIB);
+        let request = in_line(&heap, rest);
+        drop(others);
+        block_on(request).unwrap();
+        // SAFETY: the block is live.
+        unsafe { tenure::free(block) };
     });
 }

@@ -7,6 +7,8 @@
 //! the room just then, or a reader holds retired blocks back. So a watcher also tries again by the clock.
 
 use core::alloc::Layout;
+use core::iter;
+use core::ops::Range;
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -18,7 +20,7 @@ pub(crate) use crate::heap::meta::demand::{BELL, NEWS, URGENT};
 use crate::heap::meta::heap::HeapCore;
 use crate::heap::ownership::relief;
 use crate::os::barrier;
-use crate::space::{MAX_BYTES, SLICE};
+use crate::space::{MAX_BYTES, Region, SLICE};
 
 /// A block, or `None` if frees may yet make room for one.
 pub(crate) type Attempt = Result<Option<NonNull<u8>>, AllocError>;
@@ -75,24 +77,50 @@ fn charge_for(heap: &HeapCore, bytes: usize) -> Result<usize, AllocError> {
 }
 
 /// Fails if the request would be refused even once every block has been freed.
+///
+/// The extents of the lineage would still be there, each at a cost to the heaps around its own.
 fn check_fits(heap: &'static HeapCore, bytes: usize) -> Result<(), AllocError> {
     let charge = charge_for(heap, bytes)?;
-    for outer in heap.lineage() {
-        let mut kept = 0;
-        for extent in outer.budget.extents.iter() {
-            if extent.slices() * SLICE >= charge {
-                return Ok(());
-            }
-            kept += extent.slices() * SLICE;
+    for (level, outer) in heap.lineage().enumerate() {
+        if has_gap(heap, level, charge) {
+            return Ok(());
         }
         if outer.config().growth == Growth::Fixed {
             return Err(fail(heap, AllocCause::Exhausted));
         }
-        if (outer.budget.limit()).is_some_and(|limit| kept + charge > limit) {
+        if (outer.budget.limit()).is_some_and(|limit| kept(heap, level) + charge > limit) {
             return Err(fail(heap, AllocCause::Limit));
         }
     }
     Ok(())
+}
+
+/// The addresses of the extents at these levels of a lineage, in which the heap itself is level 0.
+fn extents(heap: &'static HeapCore, levels: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    (heap.lineage().take(levels.end).skip(levels.start))
+        .flat_map(|outer| outer.budget.extents.iter())
+        .filter(|extent| !extent.is_vacated())
+        .map(Region::addresses)
+}
+
+/// Whether an extent at `level` has `bytes` in a row that no extent of a lower level takes up.
+fn has_gap(heap: &'static HeapCore, level: usize, bytes: usize) -> bool {
+    let inner = || extents(heap, 0..level);
+    let is_clear = |start| inner().all(|other| other.end <= start || start + bytes <= other.start);
+    extents(heap, level..level + 1).any(|extent| {
+        (iter::once(extent.start).chain(inner().map(|other| other.end)))
+            .any(|start| extent.start <= start && start + bytes <= extent.end && is_clear(start))
+    })
+}
+
+/// What the heap at `level` holds for the extents up to there. One that lies in another adds nothing.
+fn kept(heap: &'static HeapCore, level: usize) -> usize {
+    let cost = |at: usize| {
+        let around = move || extents(heap, at + 1..level + 1);
+        (extents(heap, at..at + 1))
+            .filter(move |extent| !around().any(|other| other.contains(&extent.start)))
+    };
+    (0..=level).flat_map(cost).map(|extent| extent.len()).sum()
 }
 
 /// Has the frees in a heap ring the bell, and those in the heaps around it that are in its way.
