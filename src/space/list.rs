@@ -145,6 +145,11 @@ impl RegionList {
         }
     }
 
+    /// This follows no link, so a stale reference may ask.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.get().is_none()
+    }
+
     pub(crate) fn first(&self) -> Option<&'static Region> {
         self.0.get()?.region()
     }

@@ -119,3 +119,21 @@ fn finished_work_is_kept_and_new_work_is_refused_until_use_falls() {
     drop(big);
     assert!(poll_once(&mut heap.within_budget(pending::<()>())).is_pending());
 }
+
+#[test]
+fn the_free_memory_that_inner_heaps_keep_does_not_count() {
+    within(|| {
+        for tenant in [softly(MIB), softly(MIB).retain(true)] {
+            let tenant = tenant.build().unwrap();
+            let middle = Heap::builder().within(&tenant).initial(2 * MIB);
+            let middle = middle.build().unwrap();
+            let inner = Heap::builder().within(&middle).retain(true);
+            let inner = inner.build().unwrap();
+            assert_eq!(tenant.check(), Ok(()));
+            let blocks = many(&inner, 3, MIB);
+            assert_eq!(tenant.check().unwrap_err().used_bytes, 3 * MIB);
+            drop(blocks);
+            assert_eq!(tenant.check(), Ok(()));
+        }
+    });
+}

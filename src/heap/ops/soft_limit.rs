@@ -1,12 +1,13 @@
 //! Judging a heap by its soft limit.
 
+use core::cell::Cell;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::retired;
 use crate::heap::base::error::OverBudget;
 use crate::heap::meta::heap::HeapCore;
 use crate::heap::ownership::relief;
-use crate::space::SLICE;
+use crate::space::{Region, SLICE};
 
 /// The caller has a handle.
 #[inline]
@@ -35,8 +36,17 @@ fn check_closely(heap: &'static HeapCore, limit: usize) -> Result<(), OverBudget
     }
 }
 
-/// What the heap holds, less the free part of its initial and retained memory.
+/// What the heap holds, less the free part of the initial and retained memory in and within it.
 fn in_pages(heap: &HeapCore) -> usize {
-    let free: usize = heap.budget.extents.iter().map(|it| it.free_slices()).sum();
-    heap.budget.held().saturating_sub(free * SLICE)
+    let free = Cell::new(0);
+    let add = |keeper: &HeapCore| {
+        let slices: usize = keeper.budget.extents.iter().map(Region::free_slices).sum();
+        free.set(free.get() + slices * SLICE);
+        true
+    };
+    add(heap);
+    if heap.has_inner.get() {
+        relief::for_each_heap(Some(heap), |inner| !inner.budget.extents.is_empty(), add);
+    }
+    heap.budget.held().saturating_sub(free.get())
 }

@@ -141,7 +141,7 @@ fn release_slack(heap: &'static HeapCore) -> bool {
 }
 
 /// Visits the `wanted` heaps that are within `outer`, or all of them. Returns whether any visit gave true.
-fn for_each_heap(
+pub(crate) fn for_each_heap(
     outer: Option<&HeapCore>,
     wanted: impl Fn(&HeapCore) -> bool,
     visit: impl Fn(&'static HeapCore) -> bool,
