@@ -6,11 +6,11 @@ use std::time::Duration;
 use std::{fs, ptr, thread};
 
 use pollster::block_on;
-use tenure::{AllocCause, Ptr};
+use tenure::{AllocCause, Growth, Heap, Ptr, Queue, realtime, signal};
 
 use crate::blocks::*;
 use crate::handlers::{Timer, install};
-use crate::process::{in_fork, refuse_barriers, refuse_system_call};
+use crate::process::{forbid_system_calls, in_fork, refuse_barriers, refuse_system_call};
 use crate::support::{PATIENCE, in_child};
 use crate::{in_line, limited};
 
@@ -90,6 +90,30 @@ fn a_waiter_is_served_without_a_barrier() {
             let blocks = many(&heap, 3000, 100);
             let request = in_line(&heap, MIB * 3 / 4);
             drop(blocks);
+            block_on(request).unwrap();
+        }
+    });
+}
+
+#[test]
+fn a_free_that_promises_no_system_call_makes_none_for_a_waiter() {
+    in_child(|| {
+        let sealed = Heap::builder().for_signals(true).growth(Growth::Fixed);
+        let (sealed, plain, queue) = (sealed.build().unwrap(), limited(MIB), Queue::new());
+        tenure::prepare_thread();
+        let (mut in_sealed, mut in_plain) = (fill(&sealed, 4096).0, fill(&plain, 4096).0);
+        let requests = [in_line(&sealed, 4096), in_line(&plain, 4096)];
+        let mut free_one_of_each = || {
+            signal::scope(|| drop(in_sealed.pop()));
+            realtime::scope(&queue, || drop(in_plain.pop()));
+        };
+        thread::sleep(Duration::from_millis(200));
+        in_fork(|| {
+            forbid_system_calls();
+            free_one_of_each();
+        });
+        free_one_of_each();
+        for request in requests {
             block_on(request).unwrap();
         }
     });

@@ -1,12 +1,13 @@
 //! What a heap knows of those who wait for its room, and how a free tells them.
 //!
 //! A free never wakes a waiter itself, for it may be in a handler, or under any lock of the
-//! program's. It only counts its bytes and rings [`BELL`].
+//! program's. It only counts its bytes and, outside a scope, rings [`BELL`].
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::os::barrier;
 use crate::os::bell::Bell;
+use crate::scope::Scope;
 use crate::sync::heap::AtomicUsize;
 use crate::sync::relaxed::{Byte, Word};
 
@@ -74,6 +75,10 @@ impl Demand {
     fn ring(&self, bytes: usize) {
         // ORDERING: Release pairs with the Acquire in `freed`, and shows the room.
         let before = self.freed.fetch_add(bytes, Release);
+        // A scope may have been promised no system call. The server's next retry finds the count.
+        if !Scope::current().is_normal() {
+            return;
+        }
         let changed = before ^ before.wrapping_add(bytes);
         // In a model the count differs between executions, and nobody pauses.
         let is_urgent =

@@ -157,7 +157,7 @@ impl Watch {
         self.freed() != self.seen
     }
 
-    /// Allocates for a waiter, on any thread. After `None`, a free that could help will ring the bell.
+    /// Allocates for a waiter, on any thread. After `None`, a free that could help will be news.
     pub(crate) fn attempt(&mut self, bytes: usize) -> Attempt {
         self.widen(1);
         loop {
