@@ -60,6 +60,11 @@ impl Line {
         self.waiters.is_empty()
     }
 
+    /// How many have not been served.
+    pub(super) fn waiting(&self) -> usize {
+        self.heap.core().demand.waiters.get()
+    }
+
     pub(super) fn due(&self) -> Due {
         match self.watch.as_ref().is_some_and(Watch::has_news) {
             true => Due::Now,

@@ -3,13 +3,14 @@
 //! While frees keep coming it works in rounds, a [`PAUSE`] apart, and only an urgent ring cuts one
 //! short. So a busy pipeline's frees make no system call, and its producer wakes to many buffers.
 
+use core::iter;
 use core::task::Waker;
 use core::time::Duration;
 use std::time::Instant;
 
 use super::line::{Due, Line};
 use super::ticket::{Table, with_table};
-use crate::heap::room::{BELL, NEWS};
+use crate::heap::room::{BELL, NEWS, URGENT};
 use crate::heap::{AllocCause, in_library};
 use crate::lock::thread;
 use crate::object::{Library, LibraryVec, defer};
@@ -42,20 +43,25 @@ fn fail_all() {
     wake_each(|due| due != Due::Never, fail);
 }
 
-/// Calls `finish_first` on each line that is `wanted`, until it gives no waker.
+/// Calls `finish_first` on each line that is `wanted`, until it gives no waker or the line has had its turn.
+///
+/// Those that are woken may join again as fast as they are served, so a turn has a fixed length.
 ///
 /// Allocating takes no lock and runs no user's code, so it may happen under the table's lock.
 fn wake_each(wanted: impl Fn(Due) -> bool, finish_first: impl Fn(&mut Line) -> Option<Waker>) {
-    let mut keys = LibraryVec::new_in(Library);
+    let mut turns = LibraryVec::new_in(Library);
     with_table(|table| {
         let lines = table.lines.iter().filter(|(_, line)| wanted(line.due()));
-        keys.extend(lines.map(|(&key, _)| key));
+        turns.extend(lines.map(|(&key, line)| (key, line.waiting() + 1)));
     });
     // A model needs the same order in each execution.
-    keys.sort_unstable();
-    for key in keys {
-        while let Some(waker) = with_table(|table| finish_first(table.lines.get_mut(&key)?)) {
-            defer(|| waker.wake());
+    turns.sort_unstable();
+    for (key, length) in turns {
+        let next = || with_table(|table| finish_first(table.lines.get_mut(&key)?));
+        let wake = |waker: Waker| defer(|| waker.wake());
+        if iter::from_fn(next).take(length).map(wake).count() == length {
+            // There may be room for more, so the next round must not wait.
+            BELL.ring(URGENT);
         }
     }
 }

@@ -349,3 +349,36 @@ fn an_extent_that_has_moved_away_costs_nothing() {
         unsafe { tenure::free(block) };
     });
 }
+
+/// Has a request that waits poll itself again on the thread that wakes it, for ever.
+struct Greedy(
+    Heap,
+    Mutex<Option<Pin<Box<dyn Future<Output = Outcome> + Send>>>>,
+);
+
+impl Wake for Greedy {
+    fn wake(self: Arc<Self>) {
+        let (waker, mut request) = (Waker::from(Arc::clone(&self)), self.1.lock().unwrap());
+        while let Some(pending) = request.as_mut() {
+            match pending.as_mut().poll(&mut Context::from_waker(&waker)) {
+                Poll::Ready(_) => *request = Some(Box::pin(self.0.room(MIB))),
+                Poll::Pending => break,
+            }
+        }
+    }
+}
+
+#[test]
+fn a_line_that_never_empties_holds_up_no_other() {
+    in_child(|| {
+        let (busy, other) = (limited(MIB), limited(MIB));
+        let (all, all_of_other) = (take(&busy, MIB), take(&other, MIB));
+        for _ in 0..2 {
+            let request = Mutex::new(Some(Box::pin(busy.room(MIB)) as _));
+            Arc::new(Greedy(busy.clone(), request)).wake();
+        }
+        let request = in_line(&other, MIB);
+        drop((all, all_of_other));
+        block_on(request).unwrap();
+    });
+}
