@@ -81,13 +81,14 @@ impl Heap {
     ///
     /// # Errors
     ///
-    /// As for [`room`](Self::room), or `TimedOut`. Inside a scope the time is up at once.
+    /// As for [`room`](Self::room), or `TimedOut`. The time is up at once inside a scope, and in a
+    /// waker that `room` calls, whose thread is the one that would have to serve it.
     pub fn wait_for_room(&self, bytes: usize, timeout: Duration) -> Outcome {
         if let Some(outcome) = try_at_once(self, bytes) {
             return outcome;
         }
         let mut outcome = None;
-        if may_block().is_ok() && !timeout.is_zero() {
+        if may_block().is_ok() && !timeout.is_zero() && !server::is_this_thread() {
             let sleeper = in_library(|| Arc::new(Sleeper::default()));
             let ticket = Ticket::join(self, bytes, Waker::from(Arc::clone(&sleeper)));
             server::call();

@@ -3,9 +3,9 @@
 //! While frees keep coming it works in rounds, a [`PAUSE`] apart, and only an urgent ring cuts one
 //! short. So a busy pipeline's frees make no system call, and its producer wakes to many buffers.
 
-use core::iter;
 use core::task::Waker;
 use core::time::Duration;
+use core::{iter, ptr};
 use std::time::Instant;
 
 use super::line::{Due, Line};
@@ -15,10 +15,21 @@ use crate::heap::{AllocCause, in_library};
 use crate::lock::thread;
 use crate::object::{Library, LibraryVec, defer};
 use crate::os::process_id;
+use crate::os::word::thread_word;
 
 const PAUSE: Duration = Duration::from_millis(1);
 /// How long the thread stays without a waiter.
 const LINGER: Duration = Duration::from_secs(if cfg!(tenure_model) { 0 } else { 1 });
+
+thread_word! {
+    /// Null, except on the server.
+    mod serving: *const ();
+}
+
+/// Whether the caller is a waker that the server has called. Nobody is served until it returns.
+pub(super) fn is_this_thread() -> bool {
+    !serving::get().is_null()
+}
 
 /// Starts the server unless it is running. If the system has no thread for it, every waiter fails.
 pub(super) fn call() {
@@ -71,6 +82,7 @@ fn next_due(table: &mut Table) -> Due {
 }
 
 fn run() {
+    serving::set(ptr::dangling());
     let mut last_needed = Instant::now();
     loop {
         BELL.reset();

@@ -382,3 +382,63 @@ fn a_line_that_never_empties_holds_up_no_other() {
         block_on(request).unwrap();
     });
 }
+
+struct Calling<F>(F);
+
+impl<F: Fn() + Send + Sync + 'static> Wake for Calling<F> {
+    fn wake(self: Arc<Self>) {
+        (self.0)();
+    }
+}
+
+fn in_line_calling(heap: &Heap, body: impl Fn() + Send + Sync + 'static) -> impl Sized {
+    let (mut request, waker) = (heap.room(1), Waker::from(Arc::new(Calling(body))));
+    assert!((Pin::new(&mut request).poll(&mut Context::from_waker(&waker))).is_pending());
+    request
+}
+
+#[test]
+fn a_waker_that_panics_holds_up_no_other() {
+    in_child(|| {
+        let heap = limited(MIB);
+        let all = take(&heap, MIB);
+        let _first = in_line_calling(&heap, || panic!("in a waker"));
+        let second = in_line(&heap, 1);
+        drop(all);
+        block_on(second).unwrap();
+    });
+}
+
+#[test]
+fn a_waker_that_waits_for_room_does_not_wait_for_itself() {
+    in_child(|| {
+        let (heap, other, (send, receive)) = (limited(MIB), limited(MIB), mpsc::channel());
+        let (all, _all_of_other) = (take(&heap, MIB), take(&other, MIB));
+        let wait = move || send.send(other.wait_for_room(1, Duration::MAX)).unwrap();
+        let (_first, second) = (in_line_calling(&heap, wait), in_line(&heap, 1));
+        drop(all);
+        block_on(second).unwrap();
+        let error = receive.recv().unwrap().unwrap_err();
+        assert_eq!(error.cause(), AllocCause::TimedOut);
+    });
+}
+
+#[test]
+fn thousands_of_inner_heaps_share_one_limit() {
+    in_child(|| {
+        let outer = limited(MIB);
+        let all = take(&outer, MIB);
+        let inner = |_| Heap::builder().within(&outer).build().unwrap();
+        let requests = (0..3000).map(inner).map(|heap| in_line(&heap, 64 * KIB));
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .build()
+            .unwrap();
+        let tasks = requests.map(|request| runtime.spawn(async { request.await.map(drop) }));
+        let tasks = Vec::from_iter(tasks);
+        drop(all);
+        for task in tasks {
+            runtime.block_on(task).unwrap().unwrap();
+        }
+        assert_eq!(outer.stats().held_bytes, 0);
+    });
+}
