@@ -10,13 +10,21 @@ use super::buffer::Buffer;
 use crate::heap::room::{self, Watch};
 use crate::heap::{AllocCause, Heap};
 use crate::object::{LibraryMap, new_map};
+use crate::os::process_id;
 
 /// A line without news is tried again after this long, then after twice that, and so on.
 const FIRST_RETRY: Duration = Duration::from_millis(1);
 const LONGEST_RETRY: Duration = Duration::from_millis(256);
 
+#[derive(Clone, Copy)]
+pub(super) struct Wish {
+    pub(super) bytes: usize,
+    /// The process in which a thread is blocked for it. The child of a `fork` lacks that thread.
+    pub(super) blocked_in: Option<u32>,
+}
+
 pub(super) enum Waiter {
-    Waiting { bytes: usize, waker: Waker },
+    Waiting { wish: Wish, waker: Waker },
     Served(Outcome),
 }
 
@@ -77,10 +85,9 @@ impl Line {
     }
 
     /// Returns the waiter's number, and whether it is the first.
-    pub(super) fn join(&mut self, bytes: usize, waker: Waker) -> (usize, bool) {
+    pub(super) fn join(&mut self, wish: Wish, waker: Waker) -> (usize, bool) {
         let number = self.next;
-        self.waiters
-            .insert(number, Waiter::Waiting { bytes, waker });
+        self.waiters.insert(number, Waiter::Waiting { wish, waker });
         self.next += 1;
         self.heap.core().demand.waiters.add(1);
         if number == self.first {
@@ -100,9 +107,12 @@ impl Line {
 
     /// Allocates for the first waiter. Returns its waker, unless it must go on waiting.
     pub(super) fn serve_first(&mut self, now: Instant) -> Option<Waker> {
-        let &Waiter::Waiting { bytes, .. } = self.waiters.get(&self.first)? else {
+        let &Waiter::Waiting { wish, .. } = self.waiters.get(&self.first)? else {
             return None;
         };
+        if (wish.blocked_in).is_some_and(|process| process != process_id()) {
+            return self.fail_first(AllocCause::TimedOut);
+        }
         self.retry = match self.due() {
             Due::Now => FIRST_RETRY,
             _ => LONGEST_RETRY.min(self.retry * 2),
@@ -111,7 +121,7 @@ impl Line {
         // SAFETY: our handle outlives the watch, and the attempt is for these bytes.
         let outcome = unsafe {
             let watch = (self.watch).get_or_insert_with(|| Watch::new(self.heap.core()));
-            Buffer::of_attempt(watch.attempt(bytes), bytes)?
+            Buffer::of_attempt(watch.attempt(wish.bytes), wish.bytes)?
         };
         self.finish_first(outcome)
     }

@@ -15,6 +15,7 @@ use std::sync::Arc;
 use std::task::Wake;
 
 pub use buffer::Buffer;
+use line::Wish;
 #[cfg(tenure_model)]
 pub(crate) use server::join as join_server;
 use ticket::Ticket;
@@ -22,6 +23,7 @@ use ticket::Ticket;
 use crate::heap::{AllocCause, AllocError, Heap, in_library, room};
 use crate::lock::Condvar;
 use crate::object::may_block;
+use crate::os::process_id;
 
 type Outcome = Result<Buffer, AllocError>;
 
@@ -90,7 +92,9 @@ impl Heap {
         let mut outcome = None;
         if may_block().is_ok() && !timeout.is_zero() && !server::is_this_thread() {
             let sleeper = in_library(|| Arc::new(Sleeper::default()));
-            let ticket = Ticket::join(self, bytes, Waker::from(Arc::clone(&sleeper)));
+            let blocked_in = Some(process_id());
+            let wish = Wish { bytes, blocked_in };
+            let ticket = Ticket::join(self, wish, Waker::from(Arc::clone(&sleeper)));
             server::call();
             outcome = ticket.wait(&sleeper.0, timeout);
         }
@@ -117,9 +121,9 @@ fn poll_room(
         context.waker().wake_by_ref();
         return Poll::Pending;
     }
-    let waker = context.waker().clone();
+    let (waker, blocked_in) = (context.waker().clone(), None);
     *place = Some(match place.take() {
-        None => Ticket::join(heap, bytes, waker),
+        None => Ticket::join(heap, Wish { bytes, blocked_in }, waker),
         Some(ticket) => match ticket.redeem_or_wake(waker) {
             Ok(outcome) => return Poll::Ready(outcome),
             Err(ticket) => ticket,

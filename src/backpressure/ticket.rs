@@ -10,7 +10,7 @@ use core::task::Waker;
 use core::time::Duration;
 
 use super::Outcome;
-use super::line::{Line, Waiter};
+use super::line::{Line, Waiter, Wish};
 use crate::heap::room::{BELL, URGENT};
 use crate::heap::{Heap, in_library};
 use crate::lock::{Condvar, Mutex, wait_while};
@@ -73,11 +73,11 @@ pub(super) struct Ticket(Place);
 
 impl Ticket {
     /// The caller must then [`call`](super::server::call) the server.
-    pub(super) fn join(heap: &Heap, bytes: usize, waker: Waker) -> Self {
+    pub(super) fn join(heap: &Heap, wish: Wish, waker: Waker) -> Self {
         let line = heap.core().serial() as usize;
         let (number, is_first) = with_table(|table| {
             let line = (table.lines.entry(line)).or_insert_with(|| Line::new(heap.clone()));
-            line.join(bytes, waker)
+            line.join(wish, waker)
         });
         if is_first {
             BELL.ring(URGENT);

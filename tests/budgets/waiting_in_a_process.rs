@@ -118,3 +118,21 @@ fn a_free_that_promises_no_system_call_makes_none_for_a_waiter() {
         }
     });
 }
+
+#[test]
+fn the_child_of_a_fork_gives_no_room_to_threads_that_it_lacks() {
+    in_child(|| {
+        let heap = limited(MIB);
+        let half = Block::new(&heap, MIB / 2);
+        let other = heap.clone();
+        thread::spawn(move || other.wait_for_room(MIB, PATIENCE));
+        while heap.wait_for_room(1, Duration::ZERO).is_ok() {
+            thread::yield_now();
+        }
+        in_fork(|| {
+            drop(half);
+            drop(heap.wait_for_room(MIB, PATIENCE).unwrap());
+            assert_empty_and_valid(&heap);
+        });
+    });
+}
