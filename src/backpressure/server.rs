@@ -12,7 +12,6 @@ use super::line::{Due, Line};
 use super::ticket::{Table, with_table};
 use crate::heap::room::{BELL, NEWS, URGENT};
 use crate::heap::{AllocCause, in_library};
-use crate::lock::thread;
 use crate::object::{Library, LibraryVec, defer};
 use crate::os::process_id;
 use crate::os::word::thread_word;
@@ -37,14 +36,20 @@ pub(super) fn call() {
     if with_table(|table| core::mem::replace(&mut table.served_in, process)) == process {
         return;
     }
-    let named = || thread::Builder::new().name("tenure-room".to_owned());
-    match in_library(|| named().spawn(run)) {
-        #[cfg(tenure_model)]
-        Ok(thread) => modelled::THREADS.lock().push(thread),
-        #[cfg(not(tenure_model))]
-        Ok(_) => {}
-        Err(_) => fail_all(),
+    if !in_library(start) {
+        fail_all();
     }
+}
+
+/// A thread of std's would allocate as it starts, from the standard heap, which may be the full one.
+#[cfg(not(tenure_model))]
+fn start() -> bool {
+    use crate::os::{Routine, spawn};
+
+    spawn(&Routine {
+        name: c"tenure-room",
+        run,
+    })
 }
 
 #[cold]
@@ -121,13 +126,20 @@ fn run() {
 
 #[cfg(tenure_model)]
 pub(crate) use modelled::join;
+#[cfg(tenure_model)]
+use modelled::start;
 
 #[cfg(tenure_model)]
 mod modelled {
     use crate::lock::{Mutex, thread};
 
     crate::sync::global! {
-        pub(super) static THREADS: Mutex<Vec<thread::JoinHandle<()>>> = Mutex::default();
+        static THREADS: Mutex<Vec<thread::JoinHandle<()>>> = Mutex::default();
+    }
+
+    pub(super) fn start() -> bool {
+        let thread = thread::Builder::new().spawn(super::run);
+        thread.map(|thread| THREADS.lock().push(thread)).is_ok()
     }
 
     /// Waits for the servers of an execution, which must not outlive its statics.

@@ -22,6 +22,8 @@ pub(crate) use sys::{
     ENOMEM, around_fork, at_process_exit, coarse_millis, in_child_of_fork, secret, sleep,
     write_error,
 };
+#[cfg(not(tenure_model))]
+pub(crate) use sys::{Routine, spawn};
 pub use sys::{set_errno, without_cancellation};
 
 /// Writes `parts` to standard error as one line, and aborts.

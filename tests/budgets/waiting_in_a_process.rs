@@ -136,3 +136,19 @@ fn the_child_of_a_fork_gives_no_room_to_threads_that_it_lacks() {
         });
     });
 }
+
+#[test]
+fn a_full_standard_heap_can_be_waited_for() {
+    let wait = || {
+        let (heap, mut blocks) = (Heap::standard(), Vec::with_capacity(1 << 20));
+        heap.set_limit(Some(heap.stats().held_bytes + MIB));
+        for size in (8..=8192).rev().step_by(8) {
+            blocks.extend(std::iter::from_fn(|| heap.alloc(bytes(size)).ok()));
+        }
+        let outcome = heap.wait_for_room(64 * KIB, Duration::from_millis(200));
+        heap.set_limit(None);
+        assert_eq!(outcome.unwrap_err().cause(), AllocCause::TimedOut);
+    };
+    // A fork has no thread of the test harness, which would need the heap too.
+    in_child(|| in_fork(wait));
+}

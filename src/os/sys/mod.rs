@@ -18,6 +18,8 @@ pub(crate) use back_end::system::{barrier, register_barrier};
 // Threads.
 pub use back_end::cancel::without_cancellation;
 pub(crate) use back_end::exit_hook;
+#[cfg(not(tenure_model))]
+pub(crate) use back_end::spawn::{Routine, spawn};
 pub(crate) use back_end::system::stack_of_thread;
 // Sleeping while a word has a value. A wait may end early, so a system that cannot wake may poll.
 #[cfg(not(tenure_model))]

@@ -146,3 +146,9 @@ fn comparing_to_zero_fails_with(address: usize, error: c_int) -> bool {
             && errno_location().read() == error
     })
 }
+
+#[cfg(not(tenure_model))]
+pub(super) fn name_thread(name: &core::ffi::CStr) {
+    // SAFETY: the thread is the caller, and the name ends in a zero.
+    unsafe { libc::pthread_setname_np(libc::pthread_self(), name.as_ptr()) };
+}

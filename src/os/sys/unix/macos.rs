@@ -121,3 +121,9 @@ pub(crate) fn is_unreadable(_address: usize) -> bool {
 pub(crate) fn is_nonzero(_address: usize) -> bool {
     false
 }
+
+#[cfg(not(tenure_model))]
+pub(super) fn name_thread(name: &core::ffi::CStr) {
+    // SAFETY: the name ends in a zero.
+    unsafe { libc::pthread_setname_np(name.as_ptr()) };
+}

@@ -5,6 +5,8 @@ pub(super) mod errno;
 pub(crate) mod exit_hook;
 pub(super) mod memory;
 pub(super) mod process;
+#[cfg(not(tenure_model))]
+pub(super) mod spawn;
 pub(super) mod time;
 #[cfg(feature = "profile")]
 #[path = "linux_unwind.rs"]
