@@ -4,7 +4,7 @@ use core::ptr::NonNull;
 use core::slice;
 
 use gimli::{
-    BaseAddresses, EhFrame, EhFrameHdr, NativeEndian, Register, RegisterRule, UnwindContext,
+    BaseAddresses, EhFrame, NativeEndian, Register, RegisterRule, UnwindContext,
     UnwindContextStorage, UnwindSection, UnwindTableRow,
 };
 
@@ -14,7 +14,6 @@ use super::rule::Rule;
 /// How every linker starts an index: its version, and encodings that make each field four bytes.
 const INDEX_START: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
 const INDEX_HEADER: usize = 12;
-const INDEX_ENTRY: usize = 8;
 
 struct Fixed;
 
@@ -23,44 +22,71 @@ impl UnwindContextStorage<usize> for Fixed {
     type Stack = [UnwindTableRow<usize, Self>; 4];
 }
 
-/// The rule at `address`, and the `.eh_frame` section as far as that rule.
-///
-/// Nothing in memory gives the section's length, but an entry's own length follows from the index.
-///
-/// # Safety
-///
-/// `index` is the `.eh_frame_hdr` of a module that stays loaded while the section is in use.
-#[cold]
-#[inline(never)]
-pub(super) unsafe fn find<'a>(index: NonNull<u8>, address: usize) -> Option<(Rule, &'a [u8])> {
-    // SAFETY: the section has a header, which counts the entries that follow it.
-    let bytes = unsafe {
-        (index.cast::<[u8; 4]>().read() == INDEX_START).then_some(())?;
-        let entries = index.add(8).cast::<u32>().read_unaligned() as usize;
-        slice::from_raw_parts(index.as_ptr(), INDEX_HEADER + entries * INDEX_ENTRY)
-    };
-    let bases = BaseAddresses::default().set_eh_frame_hdr(index.addr().get() as u64);
-    let header = EhFrameHdr::new(bytes, NativeEndian).parse(&bases, 8).ok()?;
-    let (table, start) = (header.table()?, header.eh_frame_ptr().direct().ok()?);
-    let entry = table.lookup(address as u64, &bases).ok()?.direct().ok()?;
-    let offset = entry.checked_sub(start)? as usize;
-    // SAFETY: the index leads to an entry of the same module, which starts with its length.
-    let bytes = unsafe {
-        let start = index.as_ptr().with_addr(start as usize);
-        let length = start.add(offset).cast::<u32>().read_unaligned();
-        (length != u32::MAX).then_some(())?;
-        slice::from_raw_parts(start, offset + size_of::<u32>() + length as usize)
-    };
-    let (mut section, bases) = (EhFrame::new(bytes, NativeEndian), bases.set_eh_frame(start));
-    section.set_vendor(VENDOR);
-    let entry = (section.fde_from_offset(&bases, offset.into(), EhFrame::cie_from_offset)).ok()?;
-    let context = &mut UnwindContext::<usize, Fixed>::new_in();
-    let row = (entry.unwind_info_for_address(&section, &bases, context, address as u64)).ok()?;
-    let rule = Rule {
-        base: row.cfa().clone(),
-        frame: row.register(FRAME),
-        return_address: row.register(RETURN),
-        is_signal: entry.is_signal_trampoline(),
-    };
-    Some((rule, bytes))
+/// The entry of a module's `.eh_frame` section that covers an address, if any does.
+pub(super) struct Entry<'a> {
+    /// The section as far as the entry's end. Nothing in memory gives its whole length.
+    pub(super) section: &'a [u8],
+    offset: usize,
+}
+
+impl Entry<'_> {
+    /// # Safety
+    ///
+    /// `index` is the `.eh_frame_hdr` of a module that stays loaded while the result is in use.
+    #[inline]
+    pub(super) unsafe fn find(index: NonNull<u8>, address: usize) -> Option<Self> {
+        let index = index.as_ptr().cast_const();
+        // SAFETY: the header gives the section's distance, and counts the rows that follow. Each has
+        // the distances of a function and of its entry in the same module, which starts with its length.
+        unsafe {
+            (index.cast::<i32>().is_aligned() && index.cast::<[u8; 4]>().read() == INDEX_START)
+                .then_some(())?;
+            let [_, distance, count] = index.cast::<[i32; 3]>().read();
+            let rows: &[[i32; 2]] =
+                slice::from_raw_parts(index.add(INDEX_HEADER).cast(), count as u32 as usize);
+            let wanted = address.wrapping_sub(index.addr()) as isize;
+            let after = rows.partition_point(|row| row[0] as isize <= wanted);
+            let entry = index.wrapping_offset(rows.get(after.checked_sub(1)?)?[1] as isize);
+            let start = index.wrapping_offset(distance as isize + 4);
+            let offset = entry.addr().checked_sub(start.addr())?;
+            let length = entry.cast::<u32>().read_unaligned();
+            (length != u32::MAX).then_some(())?;
+            let section = slice::from_raw_parts(start, offset + size_of::<u32>() + length as usize);
+            Some(Self { section, offset })
+        }
+    }
+
+    /// Tells the entry from that of another module which has had the same addresses. It is never zero.
+    #[inline]
+    pub(super) fn digest(&self) -> usize {
+        let words = self
+            .section
+            .get(self.offset..)
+            .unwrap_or_default()
+            .chunks_exact(4);
+        let words = words.map(|word| word.try_into().map_or(0, u32::from_ne_bytes));
+        let mix = |sum: usize, word| {
+            (sum.rotate_left(5) ^ word as usize).wrapping_mul(0x9E37_79B9_7F4A_7C15)
+        };
+        words.fold(self.section.as_ptr().addr(), mix) | 1
+    }
+
+    #[cold]
+    #[inline(never)]
+    pub(super) fn rule_at(&self, address: usize) -> Option<Rule> {
+        let bases = BaseAddresses::default().set_eh_frame(self.section.as_ptr().addr() as u64);
+        let mut section = EhFrame::new(self.section, NativeEndian);
+        section.set_vendor(VENDOR);
+        let entry =
+            (section.fde_from_offset(&bases, self.offset.into(), EhFrame::cie_from_offset)).ok()?;
+        let context = &mut UnwindContext::<usize, Fixed>::new_in();
+        let row =
+            (entry.unwind_info_for_address(&section, &bases, context, address as u64)).ok()?;
+        Some(Rule {
+            base: row.cfa().clone(),
+            frame: row.register(FRAME),
+            return_address: row.register(RETURN),
+            is_signal: entry.is_signal_trampoline(),
+        })
+    }
 }

@@ -12,7 +12,7 @@ use core::ptr::NonNull;
 use super::machine::{self, Registers};
 use super::rule::Rule;
 use super::stack::Stack;
-use super::tables;
+use super::tables::Entry;
 use crate::os::memory;
 use crate::os::unwind::{HeldSignals, unwind_index};
 use crate::space::slab::{Place, Record, Slab};
@@ -45,7 +45,7 @@ struct Memory {
 }
 
 struct Cached {
-    /// The address and its module's index, or zeroes. Another module may take the address later.
+    /// The address and its entry's digest, or zeroes. Another module may take the address later.
     key: [usize; 2],
     rule: MaybeUninit<Rule>,
 }
@@ -116,17 +116,17 @@ unsafe fn step(
     now: &Registers,
     stack: &mut Stack,
 ) -> Option<Registers> {
-    let index = unwind_index(now.code)?;
-    let key = [now.code, index.addr().get()];
+    // SAFETY: the module stays loaded.
+    let entry = unsafe { Entry::find(unwind_index(now.code)?, now.code) }?;
+    let key = [now.code, entry.digest()];
     let hash = now.code.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (usize::BITS - CACHE_BITS);
     let cached = cache.get_mut(hash)?;
     if cached.key == key {
-        // SAFETY: no index is at address zero, so the rule was written with the key.
+        // SAFETY: no digest is zero, so the rule was written with the key.
         return unsafe { cached.rule.assume_init_ref() }.apply(&[], now, stack);
     }
-    // SAFETY: the module stays loaded.
-    let (rule, section) = unsafe { tables::find(index, now.code) }?;
-    let caller = rule.apply(section, now, stack);
+    let rule = entry.rule_at(now.code)?;
+    let caller = rule.apply(entry.section, now, stack);
     if !rule.has_expression() {
         (cached.key, cached.rule) = (key, MaybeUninit::new(rule));
     }

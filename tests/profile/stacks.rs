@@ -187,3 +187,55 @@ mod assembly {
         });
     }
 }
+
+/// The two libraries differ only in the size of one frame, so one gets the other's addresses.
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn a_library_is_not_walked_by_the_rules_of_one_that_was_unloaded() {
+    use std::ffi::{CString, c_void};
+    use std::{fs, mem, process::Command};
+
+    const SOURCE: &str = "void call(void (*body)(const void *), const void *heap) {
+        volatile char frame[SIZE];
+        for (int i = 0; i < SIZE; i++) frame[i] = 0;
+        body(heap);
+        frame[0] = 1;
+    }";
+    type Call = extern "C" fn(extern "C" fn(&Heap), &Heap);
+    extern "C" fn allocate(heap: &Heap) {
+        first_site(heap, 64);
+    }
+
+    in_child(|| {
+        let stem = format!("{}/{}", env!("CARGO_TARGET_TMPDIR"), std::process::id());
+        let source = format!("{stem}.c");
+        fs::write(&source, SOURCE).unwrap();
+        let libraries = [200, 1000].map(|size| {
+            let (path, size) = (format!("{stem}-{size}.so"), format!("-DSIZE={size}"));
+            let arguments = ["-O1", "-shared", "-fPIC", &size, &source, "-o", &path];
+            assert!(
+                Command::new("cc")
+                    .args(arguments)
+                    .status()
+                    .unwrap()
+                    .success()
+            );
+            (CString::new(path).unwrap(), exact().build().unwrap())
+        });
+        for (path, heap) in libraries.iter().cycle().take(4) {
+            // SAFETY: the library has this function, and is loaded while it runs.
+            unsafe {
+                let library = libc::dlopen(path.as_ptr(), libc::RTLD_NOW);
+                assert!(!library.is_null());
+                let call = libc::dlsym(library, c"call".as_ptr());
+                outer_caller(|| mem::transmute::<*mut c_void, Call>(call)(allocate, heap));
+                libc::dlclose(library);
+            }
+        }
+        fs::remove_file(source).unwrap();
+        for (path, heap) in libraries {
+            fs::remove_file(path.to_str().unwrap()).unwrap();
+            assert_eq!(read(&heap).bytes_under("outer_caller"), 128);
+        }
+    });
+}
