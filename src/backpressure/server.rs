@@ -5,19 +5,30 @@
 
 use core::task::Waker;
 use core::time::Duration;
+use core::{iter, ptr};
 use std::time::Instant;
 
 use super::line::{Due, Line};
 use super::ticket::{Table, with_table};
-use crate::heap::room::{BELL, NEWS};
+use crate::heap::room::{BELL, NEWS, URGENT};
 use crate::heap::{AllocCause, in_library};
-use crate::lock::thread;
 use crate::object::{Library, LibraryVec, defer};
 use crate::os::process_id;
+use crate::os::word::thread_word;
 
 const PAUSE: Duration = Duration::from_millis(1);
 /// How long the thread stays without a waiter.
 const LINGER: Duration = Duration::from_secs(if cfg!(tenure_model) { 0 } else { 1 });
+
+thread_word! {
+    /// Null, except on the server.
+    mod serving: *const ();
+}
+
+/// Whether the caller is a waker that the server has called. Nobody is served until it returns.
+pub(super) fn is_this_thread() -> bool {
+    !serving::get().is_null()
+}
 
 /// Starts the server unless it is running. If the system has no thread for it, every waiter fails.
 pub(super) fn call() {
@@ -25,14 +36,20 @@ pub(super) fn call() {
     if with_table(|table| core::mem::replace(&mut table.served_in, process)) == process {
         return;
     }
-    let named = || thread::Builder::new().name("tenure-room".to_owned());
-    match in_library(|| named().spawn(run)) {
-        #[cfg(tenure_model)]
-        Ok(thread) => modelled::THREADS.lock().push(thread),
-        #[cfg(not(tenure_model))]
-        Ok(_) => {}
-        Err(_) => fail_all(),
+    if !in_library(start) {
+        fail_all();
     }
+}
+
+/// A thread of std's would allocate as it starts, from the standard heap, which may be the full one.
+#[cfg(not(tenure_model))]
+fn start() -> bool {
+    use crate::os::{Routine, spawn};
+
+    spawn(&Routine {
+        name: c"tenure-room",
+        run,
+    })
 }
 
 #[cold]
@@ -42,20 +59,25 @@ fn fail_all() {
     wake_each(|due| due != Due::Never, fail);
 }
 
-/// Calls `finish_first` on each line that is `wanted`, until it gives no waker.
+/// Calls `finish_first` on each line that is `wanted`, until it gives no waker or the line has had its turn.
+///
+/// Those that are woken may join again as fast as they are served, so a turn has a fixed length.
 ///
 /// Allocating takes no lock and runs no user's code, so it may happen under the table's lock.
 fn wake_each(wanted: impl Fn(Due) -> bool, finish_first: impl Fn(&mut Line) -> Option<Waker>) {
-    let mut keys = LibraryVec::new_in(Library);
+    let mut turns = LibraryVec::new_in(Library);
     with_table(|table| {
         let lines = table.lines.iter().filter(|(_, line)| wanted(line.due()));
-        keys.extend(lines.map(|(&key, _)| key));
+        turns.extend(lines.map(|(&key, line)| (key, line.waiting() + 1)));
     });
     // A model needs the same order in each execution.
-    keys.sort_unstable();
-    for key in keys {
-        while let Some(waker) = with_table(|table| finish_first(table.lines.get_mut(&key)?)) {
-            defer(|| waker.wake());
+    turns.sort_unstable();
+    for (key, length) in turns {
+        let next = || with_table(|table| finish_first(table.lines.get_mut(&key)?));
+        let wake = |waker: Waker| defer(|| waker.wake());
+        if iter::from_fn(next).take(length).map(wake).count() == length {
+            // There may be room for more, so the next round must not wait.
+            BELL.ring(URGENT);
         }
     }
 }
@@ -65,6 +87,7 @@ fn next_due(table: &mut Table) -> Due {
 }
 
 fn run() {
+    serving::set(ptr::dangling());
     let mut last_needed = Instant::now();
     loop {
         BELL.reset();
@@ -103,13 +126,20 @@ fn run() {
 
 #[cfg(tenure_model)]
 pub(crate) use modelled::join;
+#[cfg(tenure_model)]
+use modelled::start;
 
 #[cfg(tenure_model)]
 mod modelled {
     use crate::lock::{Mutex, thread};
 
     crate::sync::global! {
-        pub(super) static THREADS: Mutex<Vec<thread::JoinHandle<()>>> = Mutex::default();
+        static THREADS: Mutex<Vec<thread::JoinHandle<()>>> = Mutex::default();
+    }
+
+    pub(super) fn start() -> bool {
+        let thread = thread::Builder::new().spawn(super::run);
+        thread.map(|thread| THREADS.lock().push(thread)).is_ok()
     }
 
     /// Waits for the servers of an execution, which must not outlive its statics.

@@ -1,10 +1,11 @@
 //! Waiting for room.
 
+use std::pin::{Pin, pin};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::task::{Context, Poll, Wake, Waker};
+use std::thread;
 use std::time::Duration;
-use std::{pin::pin, thread};
 
 use fastrand::Rng;
 use pollster::block_on;
@@ -12,7 +13,7 @@ use tenure::{AllocCause, AllocError, Buffer, Checks, Growth, Heap, Reclaim, epoc
 
 use crate::blocks::*;
 use crate::bystanders::then_sleep;
-use crate::support::{PATIENCE, within};
+use crate::support::{PATIENCE, in_child, within};
 use crate::{in_line, limited, poll_once};
 
 pub type Outcome = Result<Buffer, AllocError>;
@@ -304,5 +305,140 @@ fn a_hundred_thousand_waiters_may_leave_in_any_order() {
         drop(all);
         (requests.into_iter()).for_each(|request| drop(block_on(request).unwrap()));
         assert_empty_and_valid(&heap);
+    });
+}
+
+#[test]
+fn what_an_inner_heap_keeps_is_no_room_in_an_outer_one() {
+    within(|| {
+        let fixed = Heap::builder().initial(MIB).growth(Growth::Fixed);
+        let roomy = Heap::builder().initial(MIB / 2).limit(MIB + MIB / 4);
+        for (outer, cause) in [
+            (limited(MIB), AllocCause::Limit),
+            (fixed.build().unwrap(), AllocCause::Exhausted),
+            (roomy.build().unwrap(), AllocCause::Limit),
+        ] {
+            let inner = Heap::builder().within(&outer).initial(MIB / 4);
+            let inner = inner.build().unwrap();
+            assert_eq!(cause_at_once(&inner, MIB * 3 / 4 + 1), cause);
+            let most = take(&inner, MIB * 3 / 4);
+            let request = in_line(&inner, MIB * 3 / 4);
+            drop(most);
+            block_on(request).unwrap();
+        }
+    });
+}
+
+#[test]
+fn an_extent_that_has_moved_away_costs_nothing() {
+    within(|| {
+        let outer = limited(512 * MIB);
+        let heap = Heap::builder().within(&outer).limit(256 * MIB).retain(true);
+        let heap = heap.build().unwrap();
+        let mut block = heap.alloc(bytes(40 * MIB)).unwrap();
+        for size in [60 * MIB, 80 * MIB, 100 * MIB] {
+            // SAFETY: the block is live, and the result takes its place.
+            block = unsafe { tenure::realloc(block, bytes(size)) }.unwrap();
+        }
+        let rest = 256 * MIB - heap.stats().held_bytes;
+        let others = take(&outer, 400 * MIB);
+        let request = in_line(&heap, rest);
+        drop(others);
+        block_on(request).unwrap();
+        // SAFETY: the block is live.
+        unsafe { tenure::free(block) };
+    });
+}
+
+/// Has a request that waits poll itself again on the thread that wakes it, for ever.
+struct Greedy(
+    Heap,
+    Mutex<Option<Pin<Box<dyn Future<Output = Outcome> + Send>>>>,
+);
+
+impl Wake for Greedy {
+    fn wake(self: Arc<Self>) {
+        let (waker, mut request) = (Waker::from(Arc::clone(&self)), self.1.lock().unwrap());
+        while let Some(pending) = request.as_mut() {
+            match pending.as_mut().poll(&mut Context::from_waker(&waker)) {
+                Poll::Ready(_) => *request = Some(Box::pin(self.0.room(MIB))),
+                Poll::Pending => break,
+            }
+        }
+    }
+}
+
+#[test]
+fn a_line_that_never_empties_holds_up_no_other() {
+    in_child(|| {
+        let (busy, other) = (limited(MIB), limited(MIB));
+        let (all, all_of_other) = (take(&busy, MIB), take(&other, MIB));
+        for _ in 0..2 {
+            let request = Mutex::new(Some(Box::pin(busy.room(MIB)) as _));
+            Arc::new(Greedy(busy.clone(), request)).wake();
+        }
+        let request = in_line(&other, MIB);
+        drop((all, all_of_other));
+        block_on(request).unwrap();
+    });
+}
+
+struct Calling<F>(F);
+
+impl<F: Fn() + Send + Sync + 'static> Wake for Calling<F> {
+    fn wake(self: Arc<Self>) {
+        (self.0)();
+    }
+}
+
+fn in_line_calling(heap: &Heap, body: impl Fn() + Send + Sync + 'static) -> impl Sized {
+    let (mut request, waker) = (heap.room(1), Waker::from(Arc::new(Calling(body))));
+    assert!((Pin::new(&mut request).poll(&mut Context::from_waker(&waker))).is_pending());
+    request
+}
+
+#[test]
+fn a_waker_that_panics_holds_up_no_other() {
+    in_child(|| {
+        let heap = limited(MIB);
+        let all = take(&heap, MIB);
+        let _first = in_line_calling(&heap, || panic!("in a waker"));
+        let second = in_line(&heap, 1);
+        drop(all);
+        block_on(second).unwrap();
+    });
+}
+
+#[test]
+fn a_waker_that_waits_for_room_does_not_wait_for_itself() {
+    in_child(|| {
+        let (heap, other, (send, receive)) = (limited(MIB), limited(MIB), mpsc::channel());
+        let (all, _all_of_other) = (take(&heap, MIB), take(&other, MIB));
+        let wait = move || send.send(other.wait_for_room(1, Duration::MAX)).unwrap();
+        let (_first, second) = (in_line_calling(&heap, wait), in_line(&heap, 1));
+        drop(all);
+        block_on(second).unwrap();
+        let error = receive.recv().unwrap().unwrap_err();
+        assert_eq!(error.cause(), AllocCause::TimedOut);
+    });
+}
+
+#[test]
+fn thousands_of_inner_heaps_share_one_limit() {
+    in_child(|| {
+        let outer = limited(MIB);
+        let all = take(&outer, MIB);
+        let inner = |_| Heap::builder().within(&outer).build().unwrap();
+        let requests = (0..3000).map(inner).map(|heap| in_line(&heap, 64 * KIB));
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .build()
+            .unwrap();
+        let tasks = requests.map(|request| runtime.spawn(async { request.await.map(drop) }));
+        let tasks = Vec::from_iter(tasks);
+        drop(all);
+        for task in tasks {
+            runtime.block_on(task).unwrap().unwrap();
+        }
+        assert_eq!(outer.stats().held_bytes, 0);
     });
 }

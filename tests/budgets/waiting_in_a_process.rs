@@ -6,11 +6,11 @@ use std::time::Duration;
 use std::{fs, ptr, thread};
 
 use pollster::block_on;
-use tenure::{AllocCause, Ptr};
+use tenure::{AllocCause, Growth, Heap, Ptr, Queue, realtime, signal};
 
 use crate::blocks::*;
 use crate::handlers::{Timer, install};
-use crate::process::{in_fork, refuse_barriers, refuse_system_call};
+use crate::process::{forbid_system_calls, in_fork, refuse_barriers, refuse_system_call};
 use crate::support::{PATIENCE, in_child};
 use crate::{in_line, limited};
 
@@ -93,4 +93,62 @@ fn a_waiter_is_served_without_a_barrier() {
             block_on(request).unwrap();
         }
     });
+}
+
+#[test]
+fn a_free_that_promises_no_system_call_makes_none_for_a_waiter() {
+    in_child(|| {
+        let sealed = Heap::builder().for_signals(true).growth(Growth::Fixed);
+        let (sealed, plain, queue) = (sealed.build().unwrap(), limited(MIB), Queue::new());
+        tenure::prepare_thread();
+        let (mut in_sealed, mut in_plain) = (fill(&sealed, 4096).0, fill(&plain, 4096).0);
+        let requests = [in_line(&sealed, 4096), in_line(&plain, 4096)];
+        let mut free_one_of_each = || {
+            signal::scope(|| drop(in_sealed.pop()));
+            realtime::scope(&queue, || drop(in_plain.pop()));
+        };
+        thread::sleep(Duration::from_millis(200));
+        in_fork(|| {
+            forbid_system_calls();
+            free_one_of_each();
+        });
+        free_one_of_each();
+        for request in requests {
+            block_on(request).unwrap();
+        }
+    });
+}
+
+#[test]
+fn the_child_of_a_fork_gives_no_room_to_threads_that_it_lacks() {
+    in_child(|| {
+        let heap = limited(MIB);
+        let half = Block::new(&heap, MIB / 2);
+        let other = heap.clone();
+        thread::spawn(move || other.wait_for_room(MIB, PATIENCE));
+        while heap.wait_for_room(1, Duration::ZERO).is_ok() {
+            thread::yield_now();
+        }
+        in_fork(|| {
+            drop(half);
+            drop(heap.wait_for_room(MIB, PATIENCE).unwrap());
+            assert_empty_and_valid(&heap);
+        });
+    });
+}
+
+#[test]
+fn a_full_standard_heap_can_be_waited_for() {
+    let wait = || {
+        let (heap, mut blocks) = (Heap::standard(), Vec::with_capacity(1 << 20));
+        heap.set_limit(Some(heap.stats().held_bytes + MIB));
+        for size in (8..=8192).rev().step_by(8) {
+            blocks.extend(std::iter::from_fn(|| heap.alloc(bytes(size)).ok()));
+        }
+        let outcome = heap.wait_for_room(64 * KIB, Duration::from_millis(200));
+        heap.set_limit(None);
+        assert_eq!(outcome.unwrap_err().cause(), AllocCause::TimedOut);
+    };
+    // A fork has no thread of the test harness, which would need the heap too.
+    in_child(|| in_fork(wait));
 }
