@@ -57,6 +57,11 @@ impl Buffer {
         }))
     }
 
+    /// Has a profile show the caller's stack for it, and not the server's.
+    pub(super) fn adopt(&self) {
+        heap::adopt_sample(self.start);
+    }
+
     /// The most that it can hold.
     #[inline]
     pub fn capacity(&self) -> usize {

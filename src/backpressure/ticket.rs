@@ -10,6 +10,7 @@ use core::task::Waker;
 use core::time::Duration;
 
 use super::Outcome;
+use super::buffer::Buffer;
 use super::line::{Line, Waiter, Wish};
 use crate::heap::room::{BELL, URGENT};
 use crate::heap::{Heap, in_library};
@@ -101,7 +102,8 @@ impl Ticket {
     }
 
     fn redeem(self) -> Option<Outcome> {
-        ManuallyDrop::new(self).0.leave()
+        let outcome = ManuallyDrop::new(self).0.leave()?;
+        Some(outcome.inspect(Buffer::adopt))
     }
 }
 

@@ -48,6 +48,7 @@ pub(crate) use ops::stats::snapshots;
 pub(crate) use ops::{retired, room};
 pub(crate) use ownership::idle::release_all as release_idle_lanes;
 pub(crate) use ownership::refcount::catch_up;
+pub(crate) use sample::adopt as adopt_sample;
 #[cfg(feature = "profile")]
 pub(crate) use sample::record::{Reading, read_all as read_samples};
 pub(crate) use stack::{

@@ -239,3 +239,22 @@ fn a_library_is_not_walked_by_the_rules_of_one_that_was_unloaded() {
         }
     });
 }
+
+#[test]
+fn a_buffer_that_had_to_wait_has_its_requesters_stack() {
+    crate::support::within(|| {
+        let heap = exact().limit(MIB).build().unwrap();
+        let all = first_site(&heap, MIB);
+        let mut request = heap.room(KIB);
+        let context = &mut std::task::Context::from_waker(std::task::Waker::noop());
+        assert!(std::pin::Pin::new(&mut request).poll(context).is_pending());
+        free(all);
+        let mut buffer = None;
+        outer_caller(|| buffer = pollster::block_on(request).ok());
+        let profile = read(&heap);
+        assert_eq!(
+            (profile.bytes(), profile.bytes_under("outer_caller")),
+            (KIB, KIB)
+        );
+    });
+}

@@ -75,8 +75,9 @@ impl Demand {
     fn ring(&self, bytes: usize) {
         // ORDERING: Release pairs with the Acquire in `freed`, and shows the room.
         let before = self.freed.fetch_add(bytes, Release);
-        // A scope may have been promised no system call. The server's next retry finds the count.
-        if !Scope::current().is_normal() {
+        // A scope may have been promised no system call. The server's next retry finds the count,
+        // except in a model, which has no retries.
+        if !Scope::current().is_normal() && !cfg!(tenure_model) {
             return;
         }
         let changed = before ^ before.wrapping_add(bytes);

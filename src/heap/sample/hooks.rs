@@ -117,6 +117,18 @@ pub(crate) fn freeing(page: &Page, address: usize) {
     }
 }
 
+/// Gives the caller's stack to a block that another thread has allocated for it, if that is a sample.
+pub(crate) fn adopt(inside: NonNull<u8>) {
+    let resample = |page: &Page| {
+        let address = page.block_around(inside.addr().get())?.addr().get();
+        let sample = index::remove(page.heap(), address)?;
+        tripwire::clear(page, address);
+        sample.release();
+        take(page, address)
+    };
+    (Page::at(inside.addr().get()).filter(|page| page.heap().is_sampled())).and_then(resample);
+}
+
 /// A large block that may change its size and its address. If it does, it counts as a new one.
 pub(crate) struct Resizing(Option<&'static Sample>);
 

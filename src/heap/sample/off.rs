@@ -45,3 +45,6 @@ pub(crate) fn freeing(_: &Page, _: usize) {}
 
 #[inline(always)]
 pub(crate) fn destroying(_: &HeapCore) {}
+
+#[inline(always)]
+pub(crate) fn adopt(_: NonNull<u8>) {}
