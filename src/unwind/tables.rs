@@ -27,14 +27,18 @@ pub(super) struct Entry<'a> {
     /// The section as far as the entry's end. Nothing in memory gives its whole length.
     pub(super) section: &'a [u8],
     offset: usize,
+    /// Its row in the module's index.
+    pub(super) row: usize,
 }
 
 impl Entry<'_> {
+    /// It is quicker if the `guess` at the row is right.
+    ///
     /// # Safety
     ///
     /// `index` is the `.eh_frame_hdr` of a module that stays loaded while the result is in use.
     #[inline]
-    pub(super) unsafe fn find(index: NonNull<u8>, address: usize) -> Option<Self> {
+    pub(super) unsafe fn find(index: NonNull<u8>, address: usize, guess: usize) -> Option<Self> {
         let index = index.as_ptr().cast_const();
         // SAFETY: the header gives the section's distance, and counts the rows that follow. Each has
         // the distances of a function and of its entry in the same module, which starts with its length.
@@ -45,14 +49,22 @@ impl Entry<'_> {
             let rows: &[[i32; 2]] =
                 slice::from_raw_parts(index.add(INDEX_HEADER).cast(), count as u32 as usize);
             let wanted = address.wrapping_sub(index.addr()) as isize;
-            let after = rows.partition_point(|row| row[0] as isize <= wanted);
-            let entry = index.wrapping_offset(rows.get(after.checked_sub(1)?)?[1] as isize);
+            let is_before = |row: &[i32; 2]| row[0] as isize <= wanted;
+            let row = match rows.get(guess..) {
+                Some([this, next, ..]) if is_before(this) && !is_before(next) => guess,
+                _ => rows.partition_point(is_before).checked_sub(1)?,
+            };
+            let entry = index.wrapping_offset(rows.get(row)?[1] as isize);
             let start = index.wrapping_offset(distance as isize + 4);
             let offset = entry.addr().checked_sub(start.addr())?;
             let length = entry.cast::<u32>().read_unaligned();
             (length != u32::MAX).then_some(())?;
             let section = slice::from_raw_parts(start, offset + size_of::<u32>() + length as usize);
-            Some(Self { section, offset })
+            Some(Self {
+                section,
+                offset,
+                row,
+            })
         }
     }
 

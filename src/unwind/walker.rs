@@ -47,6 +47,7 @@ struct Memory {
 struct Cached {
     /// The address and its entry's digest, or zeroes. Another module may take the address later.
     key: [usize; 2],
+    row: usize,
     rule: MaybeUninit<Rule>,
 }
 
@@ -116,11 +117,11 @@ unsafe fn step(
     now: &Registers,
     stack: &mut Stack,
 ) -> Option<Registers> {
-    // SAFETY: the module stays loaded.
-    let entry = unsafe { Entry::find(unwind_index(now.code)?, now.code) }?;
-    let key = [now.code, entry.digest()];
     let hash = now.code.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (usize::BITS - CACHE_BITS);
     let cached = cache.get_mut(hash)?;
+    // SAFETY: the module stays loaded.
+    let entry = unsafe { Entry::find(unwind_index(now.code)?, now.code, cached.row) }?;
+    let key = [now.code, entry.digest()];
     if cached.key == key {
         // SAFETY: no digest is zero, so the rule was written with the key.
         return unsafe { cached.rule.assume_init_ref() }.apply(&[], now, stack);
@@ -128,7 +129,7 @@ unsafe fn step(
     let rule = entry.rule_at(now.code)?;
     let caller = rule.apply(entry.section, now, stack);
     if !rule.has_expression() {
-        (cached.key, cached.rule) = (key, MaybeUninit::new(rule));
+        (cached.key, cached.row, cached.rule) = (key, entry.row, MaybeUninit::new(rule));
     }
     caller
 }

@@ -123,9 +123,10 @@ impl HeapCore {
         request: Request,
     ) -> Option<NonNull<u8>> {
         // First, so that an arena's call is soon on its way.
-        if !self.is_open_to(lane, request, 0) {
+        let gate = self.gate_for(request, 0);
+        if lane.id.get() != gate {
             #[cfg(feature = "profile")]
-            if self.is_counted_in(lane, request, 0) {
+            if lane.countdown.gate.get() == gate {
                 let class = SizeClass::tabled(layout.size(), layout.align())?;
                 return pop_if_own::<true>(thread, lane, class, layout.size(), request);
             }
@@ -172,9 +173,10 @@ impl HeapCore {
     ) -> Option<NonNull<u8>> {
         let thread = Thread::current();
         let lane = thread.lane_in(self.slot());
-        if !self.is_open_to(lane, request, bar::BOUNDED) {
+        let gate = self.gate_for(request, bar::BOUNDED);
+        if lane.id.get() != gate {
             #[cfg(feature = "profile")]
-            if self.is_counted_in(lane, request, bar::BOUNDED) {
+            if lane.countdown.gate.get() == gate {
                 return pop_if_own::<true>(thread, lane, class, size, request);
             }
             return None;
@@ -182,23 +184,10 @@ impl HeapCore {
         pop_if_own::<false>(thread, lane, class, size, request)
     }
 
-    /// Whether the lane is this heap's, and nothing but `ignored` bars the request from the fast path.
+    /// What a lane's `id` is if the lane is this heap's, and nothing but `ignored` bars the request
+    /// from the fast path. For a sampled heap, it is the gate of the lane's countdown instead.
     ///
     /// A lane with this heap's id stays the heap's, whoever holds it by now.
-    #[cfg_attr(tenure_optimized, inline(always))]
-    fn is_open_to(&self, lane: &Lane, request: Request, ignored: usize) -> bool {
-        let gate = self.gate_for(request, ignored);
-        lane.id.get() == gate
-    }
-
-    /// Like [`Self::is_open_to`] for a sampled heap, whose lane has a countdown.
-    #[cfg(feature = "profile")]
-    #[cfg_attr(tenure_optimized, inline(always))]
-    fn is_counted_in(&self, lane: &Lane, request: Request, ignored: usize) -> bool {
-        let gate = self.gate_for(request, ignored);
-        lane.countdown.gate.get() == gate
-    }
-
     #[cfg_attr(tenure_optimized, inline(always))]
     fn gate_for(&self, request: Request, ignored: usize) -> usize {
         match request.purpose {

@@ -12,7 +12,7 @@ use loom::sync::atomic::AtomicU64;
 
 const ATOMICS: usize = 56;
 const CANARIES: usize = 64;
-const THREADS: usize = 3;
+const THREADS: usize = 4;
 
 // All of a model's threads run on one of the system's, and so share this.
 std::thread_local! {
