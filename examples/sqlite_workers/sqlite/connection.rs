@@ -2,6 +2,7 @@
 
 use std::ffi::CStr;
 use std::ptr;
+use std::sync::Once;
 
 use libsqlite3_sys::*;
 use tenure::{Finalizable, ForeignPtr, Object, Serial};
@@ -16,6 +17,10 @@ pub struct Connection(pub(super) Handle);
 
 impl Connection {
     pub fn open(path: &CStr) -> Result<Self> {
+        // An open would do this itself, but two threads' first opens would race on a plain flag.
+        static STARTED: Once = Once::new();
+        // SAFETY: the call has no conditions. If it fails, the open tries again and reports that.
+        STARTED.call_once(|| _ = unsafe { sqlite3_initialize() });
         let flags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX;
         let mut raw = ptr::null_mut();
         // SAFETY: any thread may use such a connection while no other does, and no other has this
