@@ -98,20 +98,23 @@ fn the_last_handle_and_the_last_blocks_may_go_together() {
 
 #[test]
 fn one_thread_uses_many_heaps_in_turn() {
-    let heaps: Vec<_> = (0..1000).map(|_| Heap::new().unwrap()).collect();
-    let blocks: Vec<_> = heaps
-        .iter()
-        .cycle()
-        .take(3000)
-        .map(|heap| Block::new(heap, 40))
-        .collect();
-    for (heap, block) in heaps.iter().cycle().zip(&blocks) {
-        assert!(heap.contains(block.ptr()));
-        assert_eq!(
-            (heap.stats().live_blocks, heap.stats().held_bytes),
-            (3, SLICE)
-        );
-    }
+    // So many caches would have other tests' frees empty these, and these theirs.
+    in_child(|| {
+        let heaps: Vec<_> = (0..1000).map(|_| Heap::new().unwrap()).collect();
+        let blocks: Vec<_> = heaps
+            .iter()
+            .cycle()
+            .take(3000)
+            .map(|heap| Block::new(heap, 40))
+            .collect();
+        for (heap, block) in heaps.iter().cycle().zip(&blocks) {
+            assert!(heap.contains(block.ptr()));
+            assert_eq!(
+                (heap.stats().live_blocks, heap.stats().held_bytes),
+                (3, SLICE)
+            );
+        }
+    });
 }
 
 #[test]
