@@ -127,23 +127,28 @@ pub(crate) fn stack_of_thread() -> Option<Range<usize>> {
 
 /// Whether a read of the address would fault. False where the system cannot tell.
 pub(crate) fn is_unreadable(address: usize) -> bool {
-    comparing_to_zero_fails_with(address, libc::EFAULT)
+    compare_word(address, 0) == Err(libc::EFAULT)
 }
 
 /// Whether the four bytes at an aligned address are readable and not zero. False where the system cannot tell.
 ///
 /// The kernel reads them, so they may be anyone's.
 pub(crate) fn is_nonzero(address: usize) -> bool {
-    comparing_to_zero_fails_with(address, libc::EAGAIN)
+    compare_word(address, 0) == Err(libc::EAGAIN)
 }
 
-fn comparing_to_zero_fails_with(address: usize, error: c_int) -> bool {
-    // A request to wake and move no waiter, which only makes the kernel read the word.
+/// Has the kernel compare the word at an address, which need not be mapped.
+///
+/// The error is `EAGAIN` if the word differs, and `EFAULT` if it cannot be read.
+pub(super) fn compare_word(address: usize, word: u32) -> Result<(), c_int> {
+    // A request to wake and move no waiter, which only makes the kernel compare the word.
     let request = libc::FUTEX_CMP_REQUEUE | libc::FUTEX_PRIVATE_FLAG;
     // SAFETY: the kernel checks the address and writes nothing. The thread's `errno` is readable.
     keeping_errno(|| unsafe {
-        libc::syscall(libc::SYS_futex, address, request, 0, 0_usize, address, 0) < 0
-            && errno_location().read() == error
+        match libc::syscall(libc::SYS_futex, address, request, 0, 0_usize, address, word) {
+            0.. => Ok(()),
+            _ => Err(errno_location().read()),
+        }
     })
 }
 

@@ -54,8 +54,5 @@ pub(crate) unsafe fn move_onto(
 
 /// Whether an address is mapped and holds this word.
 fn holds(address: usize, word: u32) -> bool {
-    // A request to wake and move no waiter, which only makes the kernel compare the word.
-    let request = libc::FUTEX_CMP_REQUEUE | libc::FUTEX_PRIVATE_FLAG;
-    // SAFETY: the kernel checks the address and writes nothing.
-    unsafe { libc::syscall(libc::SYS_futex, address, request, 0, 0_usize, address, word) == 0 }
+    super::compare_word(address, word).is_ok()
 }

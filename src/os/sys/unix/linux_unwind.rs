@@ -8,7 +8,7 @@ use core::slice;
 use libc::{Elf64_Ehdr, Elf64_Phdr};
 
 use super::errno::keeping_errno;
-use super::system::errno_location;
+use super::system::compare_word;
 
 /// `struct dl_find_object` in `<dlfcn.h>`.
 #[repr(C)]
@@ -97,13 +97,7 @@ fn permanent_unwind_index(address: usize) -> Option<NonNull<u8>> {
 
 /// Whether the kernel can read the four bytes at an aligned address. False where it will not say.
 pub(crate) fn is_readable(address: usize) -> bool {
-    // A request to wake and move no waiter, which only makes the kernel compare the word.
-    let request = libc::FUTEX_CMP_REQUEUE | libc::FUTEX_PRIVATE_FLAG;
-    // SAFETY: the kernel checks the address and writes nothing. The thread's `errno` is readable.
-    keeping_errno(|| unsafe {
-        libc::syscall(libc::SYS_futex, address, request, 0, 0_usize, address, 0) >= 0
-            || errno_location().read() == libc::EAGAIN
-    })
+    matches!(compare_word(address, 0), Ok(()) | Err(libc::EAGAIN))
 }
 
 /// Holds the calling thread's signals back until it is dropped.
