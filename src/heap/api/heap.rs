@@ -84,8 +84,7 @@ impl Heap {
     pub fn current() -> Self {
         let mut core = stack::innermost_heap();
         if ptr::eq(core, Self::standard().core()) {
-            let mut outer = stack::default_core().lineage();
-            core = (outer.find(|heap| !heap.is_arena() && heap.admits_thread())).unwrap_or(core);
+            core = stack::default_core().nearest_open().unwrap_or(core);
         }
         core.refs.add_handle();
         Self::counted(core)

@@ -296,6 +296,12 @@ impl HeapCore {
         creator == 0 || creator == ThreadId::current().get()
     }
 
+    /// The first heap of the lineage that is no arena's, and in which the calling thread may allocate.
+    #[inline]
+    pub(crate) fn nearest_open(&'static self) -> Option<&'static Self> {
+        (self.lineage()).find(|heap| heap.admits_thread() && !heap.is_arena())
+    }
+
     pub(crate) fn has_served_global(&self) -> bool {
         self.gate.load(Relaxed) & bar::NEW_TO_GLOBAL == 0
     }

@@ -42,8 +42,7 @@ fn near(owner: &'static HeapCore) -> (&'static HeapCore, Access) {
     if owner.admits_thread() && ptr::eq(owner, unreviewed_default()) {
         return (owner, Access::Handle);
     }
-    let mut open = (owner.lineage()).filter(|heap| heap.admits_thread() && !heap.is_arena());
-    (open.next()).map_or((&STANDARD, Access::Handle), |heap| (heap, Access::Block))
+    (owner.nearest_open()).map_or((&STANDARD, Access::Handle), |heap| (heap, Access::Block))
 }
 
 /// Allocates from the heap of a live block, or from one [`near`] it.
