@@ -51,8 +51,7 @@ pub(crate) fn after_closing_page() {
 #[inline(never)]
 fn round_if_due() {
     if is_round_due() {
-        let _pause = Pause::new();
-        round();
+        release_all();
     }
 }
 

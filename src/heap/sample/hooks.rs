@@ -104,26 +104,25 @@ pub(crate) fn prepare() {
 /// Forgets the block or chunk at `address` if it is a sample. It is still live, and is the caller's.
 #[inline]
 pub(crate) fn freeing(page: &Page, address: usize) {
-    #[inline(never)]
-    fn look(page: &Page, address: usize) {
-        if let Some(sample) = index::remove(page.heap(), address) {
-            tripwire::clear(page, address);
-            sample.release();
-        }
-    }
-
     if page.heap().is_sampled() {
-        look(page, address);
+        forget(page, address);
     }
+}
+
+/// Gives `None` if the block was no sample.
+#[inline(never)]
+fn forget(page: &Page, address: usize) -> Option<()> {
+    let sample = index::remove(page.heap(), address)?;
+    tripwire::clear(page, address);
+    sample.release();
+    Some(())
 }
 
 /// Gives the caller's stack to a block that another thread has allocated for it, if that is a sample.
 pub(crate) fn adopt(inside: NonNull<u8>) {
     let resample = |page: &Page| {
         let address = page.block_around(inside.addr().get())?.addr().get();
-        let sample = index::remove(page.heap(), address)?;
-        tripwire::clear(page, address);
-        sample.release();
+        forget(page, address)?;
         take(page, address)
     };
     (Page::at(inside.addr().get()).filter(|page| page.heap().is_sampled())).and_then(resample);
