@@ -95,13 +95,11 @@ fn run() {
         let may_end = now - last_needed >= LINGER;
         let (due, has_ended) = with_table(|table| {
             let due = next_due(table);
-            (
-                due,
-                table
-                    .served_in
-                    .take_if(|_| due == Due::Never && may_end)
-                    .is_some(),
-            )
+            let has_ended = due == Due::Never && may_end;
+            if has_ended {
+                table.served_in = None;
+            }
+            (due, has_ended)
         });
         // A model has no clock, so it has neither retries nor pauses.
         let by = if cfg!(tenure_model) {
