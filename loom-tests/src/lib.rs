@@ -2,10 +2,14 @@
 
 #![cfg(loom)]
 
+use std::pin::pin;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, Wake, Waker};
 
 use loom::cell::UnsafeCell;
+use loom::sync::Notify;
 
 /// A value that lets loom see a use after its drop: reading it is a read, and dropping a write.
 pub struct Canary(UnsafeCell<Option<usize>>);
@@ -52,5 +56,25 @@ impl Outcomes {
     pub fn assert_both(&self, question: &str) {
         assert!(self.0[1].load(Relaxed), "in no execution: {question}");
         assert!(self.0[0].load(Relaxed), "in every execution: {question}");
+    }
+}
+
+/// Polls a future to its end. If it is never woken, the model deadlocks.
+pub fn block_on<F: Future>(future: F) -> F::Output {
+    struct Notifier(Notify);
+
+    impl Wake for Notifier {
+        fn wake(self: Arc<Self>) {
+            self.0.notify();
+        }
+    }
+
+    let (mut future, notifier) = (pin!(future), Arc::new(Notifier(Notify::new())));
+    let waker = Waker::from(Arc::clone(&notifier));
+    loop {
+        match future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            Poll::Ready(output) => return output,
+            Poll::Pending => notifier.0.wait(),
+        }
     }
 }

@@ -3,12 +3,11 @@
 #![cfg(loom)]
 
 use std::pin::Pin;
-use std::sync::Arc;
-use std::task::{Context, Poll, Wake, Waker};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use loom::sync::Notify;
 use loom::thread;
+use loom_tests::block_on;
 use tenure::{Buffer, Heap, model};
 
 const ALL: usize = 128 << 10;
@@ -26,24 +25,6 @@ fn take(heap: &Heap) -> Buffer {
 
 fn poll_with<F: Future + Unpin>(future: &mut F, waker: &Waker) -> Poll<F::Output> {
     Pin::new(future).poll(&mut Context::from_waker(waker))
-}
-
-fn block_on<F: Future + Unpin>(mut future: F) -> F::Output {
-    struct Notifier(Notify);
-
-    impl Wake for Notifier {
-        fn wake(self: Arc<Self>) {
-            self.0.notify();
-        }
-    }
-
-    let notifier = Arc::new(Notifier(Notify::new()));
-    loop {
-        match poll_with(&mut future, &Arc::clone(&notifier).into()) {
-            Poll::Ready(output) => return output,
-            Poll::Pending => notifier.0.wait(),
-        }
-    }
 }
 
 #[test]

@@ -2,16 +2,15 @@
 
 #![cfg(loom)]
 
+use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll, Wake, Waker};
 
 use loom::cell::UnsafeCell;
-use loom::sync::Notify;
 use loom::thread;
-use loom_tests::Outcomes;
+use loom_tests::{Outcomes, block_on};
 use tenure::{
     CallError, Finalizable, Finalization, ForeignBuilder, ForeignPtr, Local, LocalQueue, Queue,
     Resource, Serial, Shared, callback, model, realtime,
@@ -333,14 +332,6 @@ fn a_callback_is_dropped_after_its_last_run() {
 
 #[test]
 fn a_future_against_the_last_drop() {
-    struct Notifier(Notify);
-
-    impl Wake for Notifier {
-        fn wake(self: Arc<Self>) {
-            self.0.notify();
-        }
-    }
-
     static WAITED: Outcomes = Outcomes::new();
     model(|| {
         let library = Library::new();
@@ -352,16 +343,11 @@ fn a_future_against_the_last_drop() {
         let dropper = beside(&library, &file, |_, file| drop(file));
         let mut done = pin!(file.finalized());
         drop(file);
-        let notifier = Arc::new(Notifier(Notify::new()));
-        let waker = Waker::from(Arc::clone(&notifier));
         let mut polls = 0;
-        let outcome = loop {
+        let outcome = block_on(poll_fn(|context| {
             polls += 1;
-            match done.as_mut().poll(&mut Context::from_waker(&waker)) {
-                Poll::Ready(outcome) => break outcome,
-                Poll::Pending => notifier.0.wait(),
-            }
-        };
+            done.as_mut().poll(context)
+        }));
         library.write();
         WAITED.note(polls > 1);
         assert_eq!(outcome.unwrap_err().iter().count(), 1);
